@@ -1,0 +1,1 @@
+"""The language: what users record, and what it means. Imports neither `fusion` nor Triton."""

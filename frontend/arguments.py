@@ -1,0 +1,67 @@
+"""Checks of the plain Python arguments that users pass: numbers, flags, dims and lists."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frontend.dtypes import Kind, Number
+from frontend.errors import DimensionError, FusionError
+from frontend.ir import Dims
+
+NumberLike = Number | np.number | np.bool_
+INT64 = range(-(2**63), 2**63)
+
+
+def as_number(op: str, name: str, value: object) -> Number:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, Number):
+        raise TypeError(f"{op}: {name} must be a number; got {type(value).__name__}")
+    if isinstance(value, int) and int(value) not in INT64:
+        raise TypeError(f"{op}: {name} must fit in int64; got an int of {value.bit_length()} bits")
+    return value
+
+
+def kind_of_number(number_type: type) -> Kind:
+    return next(kind for kind in Kind if issubclass(number_type, (bool, int, float, complex)[kind]))
+
+
+def as_int(op: str, name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{op}: {name} must be an int; got {value!r}")
+    as_number(op, name, value)
+    return int(value)
+
+
+def as_ints(op: str, name: str, values: object) -> tuple[int, ...]:
+    if not isinstance(values, list | tuple | range):
+        raise TypeError(f"{op}: {name} must be a list or tuple of ints; got {values!r}")
+    return tuple(as_int(op, f"each entry of {name}", value) for value in values)
+
+
+def as_flag(op: str, name: str, value: object) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{op}: {name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def listed_dims(op: str, dims: object) -> tuple[int, ...]:
+    """One dim or a sequence of them, as typed."""
+    return as_ints(op, "dims", dims) if isinstance(dims, Sequence) else (as_int(op, "dim", dims),)
+
+
+def wrap_dim(op: str, dim: int, rank: int) -> int:
+    if not -rank <= dim < rank:
+        raise DimensionError(f"{op}: dim {dim} is out of range for a tensor of rank {rank}")
+    return dim % rank
+
+
+def as_dims(op: str, dims: object, rank: int) -> Dims:
+    """Distinct dims, from 0 and in order. As in torch, 0 and -1 name a 0-d tensor's element."""
+    listed = listed_dims(op, dims)
+    if rank == 0 and listed in ((0,), (-1,)):
+        return ()
+    wrapped = {wrap_dim(op, dim, rank) for dim in listed}
+    if len(wrapped) < len(listed):
+        raise FusionError(f"{op}: each dim may be named once; got {list(listed)} at rank {rank}")
+    return tuple(sorted(wrapped))

@@ -1,0 +1,104 @@
+"""Data types. Users name them by `DataType`; everything inside uses `torch.dtype`."""
+
+from enum import Enum, IntEnum, auto
+
+import torch
+
+from frontend.errors import FusionError
+
+Number = bool | int | float | complex
+
+
+class DataType(Enum):
+    Bool = auto()
+    UInt8 = auto()
+    Int8 = auto()
+    Int16 = auto()
+    Int32 = auto()
+    Int = auto()
+    Half = auto()
+    BFloat16 = auto()
+    Float = auto()
+    Double = auto()
+    ComplexFloat = auto()
+    ComplexDouble = auto()
+    Index = auto()
+    Null = auto()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Kind(IntEnum):
+    BOOL = 0
+    INT = 1
+    FLOAT = 2
+    COMPLEX = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+DATA_TYPES = {
+    torch.bool: DataType.Bool,
+    torch.uint8: DataType.UInt8,
+    torch.int8: DataType.Int8,
+    torch.int16: DataType.Int16,
+    torch.int32: DataType.Int32,
+    torch.int64: DataType.Int,
+    torch.float16: DataType.Half,
+    torch.bfloat16: DataType.BFloat16,
+    torch.float32: DataType.Float,
+    torch.float64: DataType.Double,
+    torch.complex64: DataType.ComplexFloat,
+    torch.complex128: DataType.ComplexDouble,
+}
+TORCH_DTYPES = {name: dtype for dtype, name in DATA_TYPES.items()} | {DataType.Index: torch.int64}
+
+# What a Python number of each kind holds.
+WIDEST = {
+    Kind.BOOL: torch.bool,
+    Kind.INT: torch.int64,
+    Kind.FLOAT: torch.float64,
+    Kind.COMPLEX: torch.complex128,
+}
+SIGNED_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def kind_of(dtype: torch.dtype) -> Kind:
+    if dtype.is_complex:
+        return Kind.COMPLEX
+    if dtype.is_floating_point:
+        return Kind.FLOAT
+    return Kind.BOOL if dtype == torch.bool else Kind.INT
+
+
+def as_dtype(op: str, dtype: object) -> torch.dtype:
+    """The dtype that a user named."""
+    if not isinstance(dtype, DataType | torch.dtype):
+        raise TypeError(f"{op}: dtype must be a DataType or a torch.dtype; got {dtype!r}")
+    if isinstance(dtype, DataType) and dtype in TORCH_DTYPES:
+        return TORCH_DTYPES[dtype]
+    if isinstance(dtype, torch.dtype) and dtype in DATA_TYPES:
+        return dtype
+    names = ", ".join(name.name for name in TORCH_DTYPES)
+    raise FusionError(f"{op}: dtype must be one of {names}; got {dtype}")
+
+
+def arithmetic_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Half and BFloat16 are for storage: their arithmetic runs in Float."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def extremes(dtype: torch.dtype) -> tuple[float, float]:
+    """The lowest and the highest value of an integer or floating dtype."""
+    if dtype.is_floating_point:
+        return -torch.inf, torch.inf
+    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
+def convert(value: Number, source: torch.dtype, target: torch.dtype) -> Number:
+    """What a cast makes of one number: floats round, ints wrap."""
+    if isinstance(value, complex) and kind_of(target) in (Kind.INT, Kind.FLOAT):
+        value, source = value.real, source.to_real()
+    return torch.tensor(value, dtype=source, device="cpu").to(target).item()

@@ -1,0 +1,174 @@
+"""The graph IR: a few primitives, nodes that apply them, and the walks that passes share.
+
+A node is its own single result. Nodes never change, and compare by identity.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import torch
+
+from frontend.dtypes import Number
+
+UNKNOWN = -1  # a size that only the call fixes
+Shape = tuple[int, ...]
+Dims = tuple[int, ...]
+Combine = Literal["add", "minimum", "maximum"]
+
+
+@dataclass(frozen=True)
+class Input:
+    position: int
+    form: Literal["tensor", "cpu tensor", "scalar"] = "tensor"
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """The same number at every index, written into the kernel's text."""
+
+    value: Number
+
+    # By text, so that -0.0 differs from 0.0 and NaN equals itself.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An int that a plan fixes. It is passed as an argument, so its value compiles nothing."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Size:
+    dim: int
+
+
+@dataclass(frozen=True)
+class Map:
+    """An elementwise function of operands that broadcast as in NumPy."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Squeeze:
+    """A view without these dims of size 1."""
+
+    dims: Dims
+
+
+@dataclass(frozen=True)
+class Iota:
+    """Counts through these dims in row-major order."""
+
+    dims: Dims
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Turns all the elements along `dims` into one. Those dims stay, with size 1."""
+
+    dims: Dims
+    allow_empty: bool = False
+
+
+@dataclass(frozen=True)
+class Reduce(Fold):
+    """With several `parts`, the first of `dims` holds that many partial results."""
+
+    combine: Combine = "add"
+    parts: int = 1
+
+
+@dataclass(frozen=True)
+class Median(Fold):
+    """The first element that equals the lower median, or else the first NaN.
+
+    Lowering adds an `Iota` as a second operand, which tells a kernel what comes first.
+    """
+
+
+@dataclass(frozen=True)
+class Locate(Fold):
+    """The first position in operand 0 that has the bits of operand 1."""
+
+
+Primitive = Input | Constant | Parameter | Size | Map | Squeeze | Iota | Fold
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    op: Primitive
+    operands: tuple["Node", ...]
+    dtype: torch.dtype
+    shape: Shape
+    origin: str  # the op that the user called
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def fold_length(self) -> int:
+        """How many elements a fold turns into one."""
+        assert isinstance(self.op, Fold)
+        return math.prod(self.operands[0].shape[dim] for dim in self.op.dims)
+
+
+@dataclass(frozen=True)
+class Output:
+    value: Node
+    destination: int | None = None  # the input that it overwrites; None for new memory
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Node, ...]
+    outputs: tuple[Output, ...]
+    returns: tuple[int, ...]  # what the caller gets: positions in inputs + outputs
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """What the outputs depend on, operands first."""
+        return tuple(walk(output.value for output in self.outputs))
+
+
+def walk(roots: Iterable[Node], is_leaf: Callable[[Node], object] | None = None) -> Iterator[Node]:
+    """The roots and what they depend on, operands first, going no further back than a leaf."""
+    seen: set[Node] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, operands_done = stack.pop()
+        if operands_done:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if not (is_leaf and is_leaf(node)):
+                stack.extend((operand, False) for operand in reversed(node.operands))
+
+
+def rewrite(
+    graph: Graph, rule: Callable[[Node], Node], inputs: tuple[Node, ...] | None = None
+) -> Graph:
+    """Replace each node by what `rule` makes of it, once its operands are replaced.
+
+    `inputs`, if given, first take the places of the graph's own.
+    """
+    inputs = graph.inputs if inputs is None else inputs
+    new = dict(zip(graph.inputs, map(rule, inputs), strict=True))
+    for node in graph.nodes:
+        if node not in new:
+            operands = tuple(new[operand] for operand in node.operands)
+            same = operands == node.operands
+            new[node] = rule(node if same else replace(node, operands=operands))
+    outputs = tuple(replace(output, value=new[output.value]) for output in graph.outputs)
+    return Graph(inputs, outputs, graph.returns)

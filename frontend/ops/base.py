@@ -1,0 +1,62 @@
+"""What every op does first and last: take in users' values, and hand new ones out."""
+
+from typing import TYPE_CHECKING, cast
+
+from frontend.arguments import NumberLike, as_number, kind_of_number
+from frontend.builder import Builder
+from frontend.dtypes import DATA_TYPES, WIDEST, Kind, kind_of
+from frontend.errors import FusionError
+from frontend.ir import Node
+from frontend.values import TensorView, Val
+
+if TYPE_CHECKING:
+    from frontend.ops import Ops
+
+ANY = frozenset(Kind)
+REAL = ANY - {Kind.COMPLEX}
+
+
+class OpFamily:
+    _is_recording = False
+
+    def _builder(self, op: str) -> Builder:
+        if not self._is_recording:
+            raise FusionError(f"{op}: a definition records only inside its `with` block")
+        return Builder(op)
+
+    def _value(self, op: str, operand: object, name: str = "each operand") -> Val:
+        """A value of this definition; a Python number becomes a constant."""
+        if isinstance(operand, Val):
+            if operand.ops is not self:
+                raise FusionError(f"{op}: {operand!r} belongs to another FusionDefinition")
+            return operand
+        if not isinstance(operand, NumberLike):
+            raise TypeError(
+                f"{op}: {name} must be a value of this definition or a number; "
+                f"got {type(operand).__name__}"
+            )
+        number = as_number(op, name, operand)
+        return self._scalar(Builder(op).constant(number, WIDEST[kind_of_number(type(number))]))
+
+    def _tensor_node(self, op: str, operand: object, name: str = "arg") -> Node:
+        if not isinstance(operand, TensorView):
+            got = repr(operand) if isinstance(operand, Val) else type(operand).__name__
+            raise TypeError(f"{op}: {name} must be a tensor of this definition; got {got}")
+        return self._value(op, operand).node
+
+    def _scalar(self, node: Node) -> Val:
+        return Val(cast("Ops", self), node)
+
+    def _tensor(self, node: Node) -> TensorView:
+        return TensorView(cast("Ops", self), node)
+
+
+def check_kind(op: str, kind: Kind, accepts: frozenset[Kind], *operands: Node) -> None:
+    if kind not in accepts:
+        kinds = " or ".join(str(accepted) for accepted in sorted(accepts))
+        got = " and ".join(DATA_TYPES[operand.dtype].name for operand in operands)
+        raise FusionError(f"{op}: takes {kinds} values; got {got}")
+
+
+def check_real(op: str, operand: Node) -> None:
+    check_kind(op, kind_of(operand.dtype), REAL, operand)

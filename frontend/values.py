@@ -1,0 +1,100 @@
+"""The symbolic values that users hold, and Python's operators on them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from frontend.arguments import NumberLike
+from frontend.dtypes import DATA_TYPES, DataType
+from frontend.errors import FusionError
+from frontend.ir import Constant, Node, Size
+from frontend.printer import format_type
+
+if TYPE_CHECKING:
+    from frontend.ops import Ops
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Val", Any], Any]:
+    def apply(self: "Val", other: Any) -> Any:
+        if not isinstance(other, Val | NumberLike):
+            return NotImplemented
+        return getattr(self.ops, name)(*((other, self) if reflected else (self, other)))
+
+    return apply
+
+
+def _operators(name: str) -> tuple[Callable[["Val", Any], "Val"], Callable[["Val", Any], "Val"]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Val:
+    """A tensor or a scalar of one definition."""
+
+    __array_ufunc__ = None  # NumPy numbers on the left defer to our operators
+
+    def __init__(self, ops: "Ops", node: Node) -> None:
+        self.ops = ops
+        self.node = node
+
+    def dtype(self) -> DataType:
+        return DataType.Index if isinstance(self.node.op, Size) else DATA_TYPES[self.node.dtype]
+
+    def is_tensor(self) -> bool:
+        return isinstance(self, TensorView)
+
+    def is_symbolic(self) -> bool:
+        return self.is_tensor() or not isinstance(self.node.op, Constant)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({format_type(self.node)})"
+
+    def __bool__(self) -> bool:
+        raise FusionError(
+            f"bool: {self!r} has no value while recording; choose between values with ops.where"
+        )
+
+    __hash__ = object.__hash__
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("_slash")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __eq__ = _operator("eq")
+    __ne__ = _operator("ne")
+    __lt__ = _operator("lt")
+    __le__ = _operator("le")
+    __gt__ = _operator("gt")
+    __ge__ = _operator("ge")
+
+    def __neg__(self) -> "Val":
+        return self.ops.neg(self)
+
+    def __abs__(self) -> "Val":
+        return self.ops.abs(self)
+
+    def __invert__(self) -> "Val":
+        return self.ops.bitwise_not(self)
+
+
+class TensorView(Val):
+    """A tensor. Its rank and dtype are known while recording; its sizes need not be."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.node.shape)
+
+    def size(self, dim: int) -> Val:
+        return self.ops.size(self, dim)
+
+    def shape(self) -> list[Val]:
+        return self.ops.shape(self)
+
+
+Operand = Val | NumberLike

@@ -1,0 +1,1 @@
+"""From a scheduled kernel to Triton text. Nothing here imports Triton."""

@@ -1,0 +1,162 @@
+"""Order statistics of rows that are held in registers.
+
+A tile is one row (1-d), or several (2-d) that run along `axis`. What belongs to a whole row is a
+scalar in the first case, and has size 1 along `axis` in the second.
+"""
+
+import triton
+import triton.language as tl
+
+from fusion.codegen.device.arithmetic import maximum, minimum, unsigned
+
+
+@triton.jit
+def row_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.sum(x, axis, keep_dims=len(x.shape) > 1)
+
+
+@triton.jit
+def row_min(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.reduce(x, axis, minimum, keep_dims=len(x.shape) > 1)
+
+
+@triton.jit
+def row_max(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.reduce(x, axis, maximum, keep_dims=len(x.shape) > 1)
+
+
+@triton.jit
+def any_row(holds: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    if len(holds.shape) == 0:
+        return holds
+    else:
+        return tl.max(tl.max(holds.to(tl.int32), axis), 0) != 0
+
+
+@triton.jit
+def float_bits(x: tl.tensor) -> tl.tensor:
+    if x.dtype.primitive_bitwidth == 16:
+        return x.to(tl.int16, bitcast=True)
+    elif x.dtype.primitive_bitwidth == 32:
+        return x.to(tl.int32, bitcast=True)
+    else:
+        return x.to(tl.int64, bitcast=True)
+
+
+@triton.jit
+def order_key(x: tl.tensor) -> tl.tensor:
+    """An int that orders as the float does. Both zeros give 0, and every NaN the highest int."""
+    width: tl.constexpr = x.dtype.primitive_bitwidth
+    highest: tl.constexpr = 2 ** (width - 1) - 1
+    infinity: tl.constexpr = highest + 1 - 2**x.dtype.fp_mantissa_width
+    bits = float_bits(x)
+    size = bits & highest
+    return tl.where(size > infinity, highest, tl.where(bits < 0, 0 - size, size))
+
+
+@triton.jit
+def next_above(x: tl.tensor) -> tl.tensor:
+    if x.dtype.is_floating():
+        bits = float_bits(x + 0.0)  # -0.0 becomes 0.0
+        return tl.where(bits < 0, bits - 1, bits + 1).to(x.dtype, bitcast=True)
+    else:
+        return x + 1
+
+
+@triton.jit
+def halfway_in_order(low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    """Halves the number of representable values from `low` to `high`."""
+    if low.dtype.is_floating():
+        a, b = order_key(low), order_key(high)
+        key = (a & b) + ((a ^ b) >> 1)
+        size = tl.abs(key).to(low.dtype, bitcast=True)
+        return tl.where(key < 0, size * -1.0, size)
+    else:
+        return (low & high) + ((low ^ high) >> 1)
+
+
+@triton.jit
+def interpolate(low: tl.tensor, high: tl.tensor, fraction: tl.tensor) -> tl.tensor:
+    if low.dtype.is_floating():
+        return low + (high - low) * fraction.to(low.dtype)
+    else:
+        width = unsigned(high - low)
+        return low + (width.to(tl.float32) * fraction).to(width.dtype).to(low.dtype)
+
+
+@triton.jit
+def value_of_rank(
+    x: tl.tensor,
+    low: tl.tensor,
+    high: tl.tensor,
+    length: tl.tensor,
+    rank: tl.tensor,
+    bottom: tl.tensor,
+    top: tl.tensor,
+    axis: tl.constexpr,
+) -> tl.tensor:
+    """Narrows [low, high] around the answer, until that is the least or the greatest inside.
+
+    Each pass counts the elements up to a pivot, which is interpolated from the counts so far:
+    smooth data takes about five. When passes stall, the bracket snaps to the data and is halved
+    in key order, which bounds their number on any input. Counts are floats because a float add
+    issues beside the comparisons, where an int add queues behind them.
+    """
+    below = tl.zeros_like(low).to(tl.float32)  # elements under `low`
+    through = below + length  # elements up to and including `high`
+    stalls = tl.zeros_like(low).to(tl.int32)
+    is_open = (low < high) & (below < rank) & (through > rank + 1)
+    while any_row(is_open, axis):
+        inside = through - below
+        pivot = interpolate(low, high, (rank + 0.5 - below) / inside)
+        is_stalled = is_open & (stalls >= 4)
+        if any_row(is_stalled, axis):
+            low = tl.where(is_stalled, row_min(tl.where(x >= low, x, top), axis), low)
+            high = tl.where(is_stalled, row_max(tl.where(x <= high, x, bottom), axis), high)
+            pivot = tl.where(is_stalled, halfway_in_order(low, high), pivot)
+            stalls = tl.where(is_stalled, 1, stalls)
+            is_open &= low < high
+        pivot = tl.where((low <= pivot) & (pivot < high), pivot, low)
+        count = row_sum((x <= pivot).to(tl.float32), axis)
+        is_over, is_under = is_open & (count > rank), is_open & (count <= rank)
+        high, through = tl.where(is_over, pivot, high), tl.where(is_over, count, through)
+        low, below = tl.where(is_under, next_above(pivot), low), tl.where(is_under, count, below)
+        left = through - below
+        stalls += (left > 0.75 * inside).to(tl.int32) + (left == inside).to(tl.int32)
+        is_open &= (low < high) & (below < rank) & (through > rank + 1)
+    is_least, is_greatest = (low < high) & (below == rank), (low < high) & (below < rank)
+    if any_row(is_least, axis):
+        low = tl.where(is_least, row_min(tl.where(x >= low, x, top), axis), low)
+    if any_row(is_greatest, axis):
+        low = tl.where(is_greatest, row_max(tl.where(x <= high, x, bottom), axis), low)
+    return low
+
+
+@triton.jit
+def median(
+    row: tl.tensor,
+    position: tl.tensor,
+    valid: tl.tensor,
+    length: tl.tensor,
+    bottom: tl.tensor,
+    top: tl.tensor,
+    axis: tl.constexpr,
+) -> tl.tensor:
+    """`bottom` and `top` are the extremes of the dtype in which the row is compared."""
+    x = row.to(top.dtype)
+    high = row_max(tl.where(valid, x, bottom), axis)
+    x = tl.where(valid, x, top)
+    low = row_min(x, axis)  # a NaN ends up here, and no pass moves it
+    count = tl.cast(length, tl.int32)
+    rank = ((count - 1) // 2).to(tl.float32)
+    value = value_of_rank(x, low, high, count.to(tl.float32), rank, bottom, top, axis)
+    result = value.to(row.dtype)
+    if row.dtype.is_floating():
+        # Zeros and NaNs have several bit patterns: take those of the first.
+        is_ambiguous = (value == 0) | (value != value)
+        if any_row(is_ambiguous, axis):
+            first = row_min(tl.where((x == value) | (x != x), position, count), axis)
+            bits = float_bits(x if row.dtype == x.dtype else row)
+            bits = row_sum(tl.where(valid & (position == first), bits, 0), axis).to(bits.dtype)
+            result = bits.to(row.dtype, bitcast=True)
+    return result

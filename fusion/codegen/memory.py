@@ -1,0 +1,38 @@
+"""How each dtype is loaded and stored."""
+
+import torch
+
+from fusion.codegen.spellings import Parts
+
+
+def memory_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What a pointer to this dtype points at."""
+    return {torch.bool: torch.int8, torch.complex64: torch.int64}.get(dtype, dtype.to_real())
+
+
+def spell_load(dtype: torch.dtype, pointer: str, offset: str, mask: str) -> str:
+    address, mask = _place(dtype, pointer, offset, mask)
+    load = f"tl.load({address}, {mask}, other=0)" if mask else f"tl.load({address})"
+    return {
+        torch.bool: f"{load} != 0",
+        torch.complex64: f"unpack_complex({load})",
+        torch.complex128: f"tl.split({load})",
+    }.get(dtype, load)
+
+
+def spell_store(dtype: torch.dtype, value: Parts, pointer: str, offset: str, mask: str) -> str:
+    address, mask = _place(dtype, pointer, offset, mask)
+    parts = ", ".join(value)
+    stored = {
+        torch.bool: f"{parts}.to(tl.int8)",
+        torch.complex64: f"pack_complex({parts})",
+        torch.complex128: f"tl.join({parts})",
+    }.get(dtype, parts)
+    return f"tl.store({address}, {stored}, {mask})" if mask else f"tl.store({address}, {stored})"
+
+
+def _place(dtype: torch.dtype, pointer: str, offset: str, mask: str) -> tuple[str, str]:
+    if dtype == torch.complex128:
+        offset = f"both_parts({offset})" if offset else "tl.arange(0, 2)"
+        mask = mask and f"tl.expand_dims({mask}, -1)"
+    return f"{pointer} + {offset}" if offset else pointer, mask

@@ -1,0 +1,124 @@
+"""How Triton spells each dtype, constant and elementwise primitive."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from frontend.dtypes import Kind, Number, arithmetic_dtype, kind_of
+
+Parts = tuple[str, ...]  # a value's text: one expression, or two for a complex value
+
+# The name in `triton.language`, and in a kernel's signature.
+_TYPES = {
+    torch.bool: ("int1", "u1"),
+    torch.uint8: ("uint8", "u8"),
+    torch.int8: ("int8", "i8"),
+    torch.int16: ("int16", "i16"),
+    torch.int32: ("int32", "i32"),
+    torch.int64: ("int64", "i64"),
+    torch.float16: ("float16", "fp16"),
+    torch.bfloat16: ("bfloat16", "bf16"),
+    torch.float32: ("float32", "fp32"),
+    torch.float64: ("float64", "fp64"),
+}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Templates by the kind of the last operand; `real` serves where a kind has none of its own.
+
+    A complex operand fills two places. Without a `complex` template, `real` is applied to the
+    real parts and to the imaginary parts.
+    """
+
+    real: str = ""
+    bool: str = ""
+    float: str = ""
+    complex: str = ""
+
+
+SPELLINGS = {
+    "cast": Spelling("{0}.to({type})"),
+    "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
+    "order_key": Spelling("order_key({0})"),
+    "where": Spelling("tl.where({0}, {1}, {2})"),
+    "real": Spelling(complex="{0}"),
+    "imag": Spelling(complex="{1}"),
+    "complex": Spelling("tl.broadcast({0}, {1})"),
+    "conj": Spelling("{0}", complex="{0}, {1} * -1.0"),
+    # `-x` is `0 - x` in Triton 3.6, which loses the sign of a zero.
+    "neg": Spelling("0 - {0}", float="{0} * -1.0", complex="{0} * -1.0, {1} * -1.0"),
+    "abs": Spelling("tl.abs({0})", bool="{0}", complex="libdevice.hypot({0}, {1})"),
+    "ceil": Spelling("{0}", float="tl.ceil({0})"),
+    "floor": Spelling("{0}", float="tl.floor({0})"),
+    "round": Spelling("{0}", float="libdevice.rint({0})"),
+    "trunc": Spelling("{0}", float="libdevice.trunc({0})"),
+    "add": Spelling("{0} + {1}", bool="{0} | {1}"),
+    "sub": Spelling("{0} - {1}"),
+    "mul": Spelling("{0} * {1}", bool="{0} & {1}", complex="complex_multiply({all})"),
+    "fma": Spelling(
+        "{0} * {1} + {2}",
+        bool="{0} & {1} | {2}",
+        float="tl.fma({all})",
+        complex="complex_multiply_add({all})",
+    ),
+    "div": Spelling("{0} // nonzero({1})", float="divide({all})", complex="complex_divide({all})"),
+    "floor_divide": Spelling("floor_divide({all})"),
+    "fmod": Spelling("truncated_rest({all})"),
+    "remainder": Spelling("floored_rest({all})"),
+    "pow": Spelling(
+        "integer_power({all})", float="libdevice.pow({all})", complex="complex_power({all})"
+    ),
+    "minimum": Spelling("minimum({all})", bool="{0} & {1}"),
+    "maximum": Spelling("maximum({all})", bool="{0} | {1}"),
+    "eq": Spelling("{0} == {1}", complex="({0} == {2}) & ({1} == {3})"),
+    "ne": Spelling("{0} != {1}", complex="({0} != {2}) | ({1} != {3})"),
+    "lt": Spelling("{0} < {1}"),
+    "le": Spelling("{0} <= {1}"),
+    "gt": Spelling("{0} > {1}"),
+    "ge": Spelling("{0} >= {1}"),
+    # The interpreter has no `~` on unsigned ints before Triton 3.9.
+    "bitwise_not": Spelling("0 - {0} - 1", bool="{0} ^ True"),
+    "bitwise_and": Spelling("{0} & {1}"),
+    "bitwise_or": Spelling("{0} | {1}"),
+    "bitwise_xor": Spelling("{0} ^ {1}"),
+    "bitwise_left_shift": Spelling("shift_left({all})"),
+    "bitwise_right_shift": Spelling("shift_right({all})"),
+    "logical_right_shift": Spelling("shift_right_logical({all})"),
+}
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return f"tl.{_TYPES[dtype.to_real()][0]}"
+
+
+def signature_type(dtype: torch.dtype) -> str:
+    return _TYPES[dtype.to_real()][1]
+
+
+def spell_map(name: str, operands: Sequence[Parts], kind: Kind, result: torch.dtype) -> str:
+    spelling = SPELLINGS[name]
+
+    def fill(template: str, places: Sequence[str]) -> str:
+        return template.format(*places, all=", ".join(places), type=type_name(result))
+
+    if kind is Kind.COMPLEX and not spelling.complex:
+        return ", ".join(fill(spelling.real, [parts[at] for parts in operands]) for at in (0, -1))
+    template = getattr(spelling, str(kind), "") or spelling.real
+    return fill(template, [part for parts in operands for part in parts])
+
+
+def spell_constant(value: Number, dtype: torch.dtype, shape: Sequence[int] = ()) -> str:
+    """Typed, because Triton takes a bare float literal through float32."""
+    if dtype.is_complex:
+        parts = value.real, value.imag
+        return ", ".join(spell_constant(part, dtype.to_real(), shape) for part in parts)
+    if (wide := arithmetic_dtype(dtype)) != dtype:
+        return f"{spell_constant(value, wide, shape)}.to({type_name(dtype)})"
+    number = float(value.real) if kind_of(dtype) is Kind.FLOAT else int(value.real)
+    literal = repr(number) if math.isfinite(number) else f'float("{number}")'
+    if literal == "-0.0":  # Triton drops a literal's sign before 3.9
+        return f"({spell_constant(0, dtype, shape)} * -1.0)"
+    return f"tl.full({list(shape)}, {literal}, {type_name(dtype)})"

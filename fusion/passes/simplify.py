@@ -1,0 +1,57 @@
+"""Removes the work that a bound graph does not need."""
+
+import math
+from collections.abc import Hashable
+
+import torch
+
+from frontend.builder import Builder
+from frontend.dtypes import Number, arithmetic_dtype
+from frontend.ir import Constant, Fold, Graph, Locate, Map, Median, Node, rewrite
+
+
+def simplify(graph: Graph) -> Graph:
+    return share_equal_nodes(rewrite(graph, _simplified))
+
+
+def share_equal_nodes(graph: Graph) -> Graph:
+    first_seen: dict[Hashable, Node] = {}
+
+    def share(node: Node) -> Node:
+        return first_seen.setdefault((node.op, node.operands, node.dtype, node.shape), node)
+
+    return rewrite(graph, share)
+
+
+def _simplified(node: Node) -> Node:
+    build = Builder(node.origin)
+    match node.op, node.operands:
+        case Map("set"), (operand,):
+            return operand
+        case Map("real" | "imag" as part), (Node(Map("complex"), (real, imag)),):
+            chosen = real if part == "real" else imag
+            return chosen if chosen.shape == node.shape else node
+        case Map("cast"), (Node(Map("cast"), (source,), between),):
+            is_round_trip = source.dtype == node.dtype and between == arithmetic_dtype(node.dtype)
+            return source if is_round_trip else node
+        case Map("neg"), (Node(Constant(float(value))),):
+            return build.constant(-value, node.dtype, node.shape)
+        case Map("pow"), (base, Node(Constant(2), shape=())):
+            return build.map("mul", base, base)
+        case Locate(), _ if node.fold_length == 1:
+            return build.constant(0, node.dtype, node.shape)
+        case Fold(), (operand, *_) if node.fold_length == 1:
+            return operand
+        case Fold(), _ if node.fold_length == 0:
+            nothing = median_of_nothing(node.dtype) if isinstance(node.op, Median) else 0
+            return build.constant(nothing, node.dtype, node.shape)
+    return node
+
+
+def median_of_nothing(dtype: torch.dtype) -> Number:
+    """As in torch, which converts a NaN to the dtype."""
+    if dtype.is_floating_point:
+        return math.nan
+    if dtype == torch.bool:
+        return True
+    return torch.iinfo(dtype).min if dtype.itemsize >= 4 else 0

@@ -1,0 +1,108 @@
+"""One kind of call, checked: a graph bound to the facts of its arguments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from frontend.errors import FusionError
+from frontend.ir import Graph, Input, Output, Shape
+from fusion.passes.bind import bind_out, bind_sizes, convert_to_destinations, results_of
+from fusion.runtime.facts import Facts, TensorFacts, check_inputs, check_tensor
+from fusion.runtime.overlap import Meetings, overlaps_itself, share_memory
+from fusion.runtime.placement import common_device
+from fusion.schedule.hazards import Overlaps
+from fusion.schedule.layout import span
+
+
+@dataclass(frozen=True)
+class Call:
+    graph: Graph  # bound; its inputs are the call's, then the `out=` tensors
+    tensors: dict[int, TensorFacts]  # those that are passed by address, by position
+    names: tuple[str, ...]
+    resizes: dict[int, Shape]  # for the `out=` tensors that have no elements yet
+
+    @cached_property
+    def destinations(self) -> frozenset[int]:
+        return _destinations(self.graph)
+
+    @cached_property
+    def spans(self) -> dict[int, int]:
+        """In bytes, for the tensors that have memory."""
+        return {
+            position: span(facts.shape, facts.strides) * facts.dtype.itemsize
+            for position, facts in self.tensors.items()
+            if 0 not in facts.shape and facts.device.type != "meta"
+        }
+
+    @cached_property
+    def device(self) -> torch.device | None:
+        return common_device({self.names[at]: facts.device for at, facts in self.tensors.items()})
+
+    def overlaps(self, meetings: Meetings) -> Overlaps:
+        overlaps: dict[tuple[int | None, int | None], int] = {
+            (destination, destination): 0 for destination in self.destinations
+        }
+        for a, b, distance in meetings:
+            if share_memory(self.tensors[a], self.tensors[b], distance):
+                if {a, b} <= self.destinations:
+                    raise FusionError(
+                        "execute: tensors that are written must not overlap; "
+                        f"{self.names[a]} and {self.names[b]} share memory"
+                    )
+                overlaps[(a, b) if a in self.destinations else (b, a)] = distance
+        return overlaps
+
+    def graph_for(self, overlaps: Overlaps) -> Graph:
+        """An input that is returned as it is needs a copy if another's write reaches into it."""
+        graph = self.graph
+        outputs, returns = graph.outputs, graph.returns
+        for position in sorted(set(returns) & {argument for _, argument in overlaps}):
+            if position not in self.destinations:
+                copy = len(graph.inputs) + len(outputs)
+                outputs += (Output(graph.inputs[position]),)
+                returns = tuple(copy if at == position else at for at in returns)
+        return replace(graph, outputs=outputs, returns=returns)
+
+
+def bind_call(graph: Graph, inputs: Sequence[Facts], out: Sequence[Facts] | None) -> Call:
+    check_inputs(graph.inputs, inputs)
+    names = [f"input {at}" for at in range(len(inputs))]
+    names += [f"out[{at}]" for at in range(len(out or ()))]
+    tensors = {}
+    for position, facts in enumerate([*inputs, *(out or ())]):
+        if isinstance(facts, TensorFacts) or position >= len(inputs):
+            tensors[position] = check_tensor(names[position], facts)
+    shapes = [tensors[at].shape if at in tensors else () for at in range(len(inputs))]
+    graph = bind_sizes(graph, shapes)
+
+    resizes = {}
+    if out is not None:
+        results = results_of(graph)
+        if len(out) != len(results):
+            raise FusionError(f"execute: out must hold {len(results)} tensors; got {len(out)}")
+        given = {len(inputs) + at: result.shape for at, result in enumerate(results)}
+        resizes = {
+            at: to for at, to in given.items() if 0 in tensors[at].shape and tensors[at].shape != to
+        }
+        graph = bind_out(
+            graph, [(tensors[at].dtype, resizes.get(at, tensors[at].shape)) for at in given]
+        )
+    graph = convert_to_destinations(graph)
+
+    destinations = _destinations(graph)
+    for position in sorted(destinations):
+        if overlaps_itself(facts := tensors[position]):
+            raise FusionError(
+                f"execute: {names[position]} is written, so it must not be expanded or overlap "
+                f"itself; got shape {list(facts.shape)} with strides {list(facts.strides)}"
+            )
+    for position, node in enumerate(graph.inputs):
+        if node.op == Input(position, "cpu tensor") and position not in destinations:
+            del tensors[position]  # its value travels with the launch
+    return Call(graph, tensors, tuple(names), resizes)
+
+
+def _destinations(graph: Graph) -> frozenset[int]:
+    return frozenset(out.destination for out in graph.outputs if out.destination is not None)

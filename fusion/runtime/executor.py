@@ -1,0 +1,113 @@
+"""Takes a definition's calls: checks and plans the first of each kind, and replays the rest."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from frontend.ir import Graph, Input
+from fusion.runtime.call import Call, bind_call
+from fusion.runtime.evaluator import Evaluator
+from fusion.runtime.facts import Fingerprint, facts_of, fingerprint, flatten
+from fusion.runtime.overlap import Meetings, find_meetings
+from fusion.runtime.placement import DeviceLike, check_backend, place
+from fusion.runtime.plan import Plan
+from fusion.runtime.planner import make_plan
+from fusion.runtime.runner import PlanRunner
+from fusion.schedule.cards import DEFAULT_CARD, card_of, named_card
+
+Runner = Callable[[list[Any]], list[torch.Tensor]]
+
+CACHED_CALLS = 1024  # for each definition
+CACHED_OVERLAPS = 16  # for each kind of call
+
+
+class Executor:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._runner = lru_cache(CACHED_CALLS)(partial(_prepare, graph))
+        forms = [node.op.form for node in graph.inputs if isinstance(node.op, Input)]
+        self._follows_current_device = "tensor" not in forms
+
+    def execute(
+        self,
+        inputs: Iterable[Any],
+        out: Sequence[torch.Tensor] | None,
+        device: DeviceLike,
+        backend: str | None,
+    ) -> list[torch.Tensor]:
+        arguments = flatten(inputs)
+        first_out = None
+        if out is not None:
+            if not isinstance(out, list | tuple):
+                raise TypeError(f"execute: out must be a list of tensors; got {type(out).__name__}")
+            first_out = len(arguments)
+            arguments.extend(out)
+        current = None
+        if self._follows_current_device and torch.cuda.is_initialized():
+            current = torch.cuda.current_device()
+        return self._runner(fingerprint(arguments), first_out, device, backend, current)(arguments)
+
+    def explain(self, inputs: Iterable[Any], target: str | None) -> Plan:
+        arguments = flatten(inputs)
+        call = bind_call(self._graph, facts_of(fingerprint(arguments)), None)
+        device = call.device
+        if target is not None:
+            card = named_card(target)
+        elif device and device.type == "cuda":
+            card = card_of(device)
+        elif torch.cuda.is_available():
+            card = card_of(torch.device("cuda", torch.cuda.current_device()))
+        else:
+            card = DEFAULT_CARD
+        meetings = find_meetings(arguments, call.spans, call.destinations)
+        return make_plan(call, call.overlaps(meetings), card)
+
+
+def _prepare(
+    graph: Graph,
+    facts: Fingerprint,
+    first_out: int | None,
+    device: DeviceLike,
+    backend: str | None,
+    current_device: int | None,  # only as part of the cache's key
+) -> Runner:
+    check_backend(backend)
+    given = facts_of(facts)
+    call = bind_call(graph, given[:first_out], None if first_out is None else given[first_out:])
+    build = partial(_build_runner, call, *place(call.device, device, backend))
+    if not call.destinations:
+        return build(())
+    build = lru_cache(CACHED_OVERLAPS)(build)  # type: ignore[assignment]
+
+    def run_in_place(arguments: list[Any]) -> list[torch.Tensor]:
+        results = build(find_meetings(arguments, call.spans, call.destinations))(arguments)
+        # Autograd must notice that a tensor which it saved has changed.
+        torch.autograd.graph.increment_version([arguments[at] for at in call.destinations])
+        return results
+
+    def resize_and_run(arguments: list[Any]) -> list[torch.Tensor]:
+        call.overlaps(find_meetings(arguments, call.spans, call.destinations))  # may raise
+        for position, shape in call.resizes.items():
+            arguments[position].resize_(shape)
+        resized = fingerprint(arguments)
+        return _prepare(graph, resized, first_out, device, backend, current_device)(arguments)
+
+    return resize_and_run if call.resizes else run_in_place
+
+
+def _build_runner(call: Call, device: torch.device, backend: str, meetings: Meetings) -> Runner:
+    """Triton and the CUDA driver are imported only by the back ends that need them."""
+    overlaps = call.overlaps(meetings)
+    if backend == "torch":
+        return Evaluator(call.graph_for(overlaps), device)
+    if backend == "interpreter":
+        from fusion.runtime.interpreter import InterpretedLaunch
+
+        plan = make_plan(call, overlaps, DEFAULT_CARD)
+        return PlanRunner(plan, len(call.names), device, InterpretedLaunch)
+    plan = make_plan(call, overlaps, card_of(device))
+    from fusion.runtime.launcher import CudaLaunch
+
+    return PlanRunner(plan, len(call.names), device, partial(CudaLaunch, device=device.index))

@@ -1,0 +1,142 @@
+"""Runs generated kernels on CPU tensors, in Triton's interpreter.
+
+`TRITON_INTERPRET` would stop the process from compiling, so the interpreter is switched on for one
+launch at a time. That takes Triton's private names, which no other module uses. The same patches
+make the interpreter compute what a GPU does, where it would not.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.runtime import interpreter
+
+from fusion.codegen.signature import KernelCode
+from fusion.runtime.compiler import CACHED_KERNELS, TRITON_LOCK, load_module
+from fusion.runtime.plan import Kernel
+
+_BUILDER = interpreter.interpreter_builder
+_NUMPY_NAMES = {"atan2": "arctan2", "pow": "power"}
+
+
+class InterpretedLaunch:
+    def __init__(self, kernel: Kernel) -> None:
+        self._function = _load(kernel.code)
+        self._types = [tl.str_to_ty(parameter.type, None) for parameter in kernel.code.parameters]
+        self._fixed = [number for number in kernel.sources if isinstance(number, int)]
+        self._programs = kernel.nest.programs
+
+    def __call__(self, values: Sequence[float]) -> None:
+        with TRITON_LOCK, np.errstate(all="ignore"):
+            patches = interpreter._patch_lang(SimpleNamespace(__globals__={0: tl, 1: tl.core}))
+            try:
+                for owner, name, replacement in _CORRECTIONS:
+                    patches.set_attr(owner, name, replacement)
+                arguments = [
+                    _tensor(np.array([value], interpreter._get_np_dtype(type_)), type_)
+                    for value, type_ in zip([*values, *self._fixed], self._types, strict=True)
+                ]
+                _BUILDER.set_grid_dim(self._programs, 1, 1)
+                for program in range(self._programs):
+                    _BUILDER.set_grid_idx(program, 0, 0)
+                    self._function(*arguments)
+            finally:
+                patches.restore()
+
+
+@lru_cache(CACHED_KERNELS)
+def _load(code: KernelCode) -> Callable[..., None]:
+    with TRITON_LOCK:
+        module = load_module(code.source)
+    module["libdevice"] = _Libdevice()
+    return module[code.name].fn
+
+
+def _tensor(data: np.ndarray, type_: Any) -> Any:
+    return tl.tensor(interpreter.TensorHandle(data, type_.scalar), type_)
+
+
+class _Libdevice:
+    """The interpreter has no libdevice; NumPy has the same functions."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = getattr(np, _NUMPY_NAMES.get(name, name))
+
+        def call(*operands: Any) -> Any:
+            widest = max(operands, key=lambda operand: len(operand.shape))
+            data = function(*(operand.handle.data for operand in operands))
+            shape = list(data.shape)
+            return _tensor(
+                data, tl.block_type(widest.dtype, shape) if widest.shape else widest.type
+            )
+
+        return call
+
+
+def _convert_bfloat16(data: np.ndarray, source: Any, target: Any, rounding: object) -> np.ndarray:
+    """Between bfloat16, held as uint16, and float32. The interpreter's own truncates."""
+    if source == tl.bfloat16:
+        return data.astype(np.uint32) << 16
+    return torch.tensor(data, device="cpu").bfloat16().view(torch.uint16).numpy()
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b) and a and b):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def _fma(builder: object, a: Any, b: Any, c: Any) -> Any:
+    """Rounds once. A float32 product is exact in float64."""
+    if c.data.dtype == np.float64:
+        data = np.frompyfunc(_exact_fma, 3, 1)(a.data, b.data, c.data)
+    else:
+        data = a.data.astype(np.float64) * b.data + c.data
+    return interpreter.TensorHandle(data.astype(c.data.dtype), c.dtype.scalar)
+
+
+def _extreme(choose: np.ufunc, takes_negative_zero: bool) -> Callable[..., Any]:
+    """Orders -0.0 below 0.0."""
+
+    def create(builder: object, a: Any, b: Any) -> Any:
+        of_equals = np.where(np.signbit(a.data) == takes_negative_zero, a.data, b.data)
+        data = np.where(a.data == b.data, of_equals, choose(a.data, b.data))
+        return interpreter.TensorHandle(data, a.dtype.scalar)
+
+    return create
+
+
+def _reduce_by_halves(reduction: Any, operands: Sequence[Any]) -> list[Any]:
+    """One call of the combining function for each halving, where the stock one makes n."""
+    (operand,) = operands
+    data = operand.handle.data
+    while data.shape[reduction.axis] > 1:
+        halves = [reduction.to_tensor(h, operand.dtype) for h in np.split(data, 2, reduction.axis)]
+        data = reduction.combine_fn.fn(*halves).handle.data
+    if not reduction.keep_dims:
+        data = data.squeeze(reduction.axis)
+    return [reduction.to_tensor(data, operand.dtype)]
+
+
+_CORRECTIONS = (
+    (triton.JITFunction, "__call__", lambda jit, *args, **kwargs: jit.fn(*args, **kwargs)),
+    (tl.tensor, "__index__", lambda tensor: tensor.handle.data.item()),
+    (interpreter, "_convert_float", _convert_bfloat16),
+    (interpreter.InterpreterBuilder, "create_fma", _fma),
+    (interpreter.InterpreterBuilder, "create_minimumf", _extreme(np.minimum, True)),
+    (interpreter.InterpreterBuilder, "create_maximumf", _extreme(np.maximum, False)),
+    (interpreter.ReduceOps, "generic_reduce", _reduce_by_halves),
+)

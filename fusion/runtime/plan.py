@@ -1,0 +1,92 @@
+"""A plan: the kernels of one kind of call, and how they read to a person."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from fusion.codegen.signature import KernelCode, Source
+from fusion.schedule.body import Body
+from fusion.schedule.cards import Card
+from fusion.schedule.layout import Buffer
+from fusion.schedule.nest import Nest, Role
+
+if TYPE_CHECKING:
+    from fusion.runtime.compiler import CompiledKernel
+
+MAX_PARAMETERS = 4000  # of 8 bytes each, within CUDA's 32,764
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel:
+    code: KernelCode
+    sources: tuple[Source, ...]  # one for each parameter
+    body: Body
+    nest: Nest
+    why_cut: str
+    card: Card
+
+    @property
+    def source(self) -> str:
+        """The Triton text, with the device functions that it calls."""
+        return self.code.source
+
+    @property
+    def bytes_moved(self) -> int:
+        """What it reads and writes. A looped kernel reads again in each sweep that needs to."""
+        body, reduction = self.body, self.nest.reduction
+        loads = list(body.loads)
+        if reduction and reduction.role is Role.LOOPED:
+            loads = [step.load for step in body.steps if step.load and not body.is_swept(step)]
+            for sweep in body.sweeps:
+                loads += [step.load for step in sweep.steps if step.load]
+        accesses = [*loads, *(store.access for store in body.stores)]
+        return sum(access.buffer.nbytes for access in accesses)
+
+    def compile(self) -> "CompiledKernel":
+        """Compile for the plan's card, which need not be present."""
+        from fusion.runtime.compiler import compile_kernel  # imports Triton
+
+        return compile_kernel(self.code, self.card.capability)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.code.name}: {self.nest}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    kernels: list[Kernel]  # in launch order
+    results: tuple[int | Buffer, ...]  # an argument's position, or memory that the call allocates
+    card: Card
+    library_calls: list[str] = field(default_factory=list)  # the ops that are left to torch
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(kernel.bytes_moved for kernel in self.kernels)
+
+    @property
+    def least_bytes(self) -> int:
+        """With each input read once and each result written once."""
+        bodies = [kernel.body for kernel in self.kernels]
+        read = {load.buffer for body in bodies for load in body.loads}
+        written = {store.access.buffer for body in bodies for store in body.stores}
+        return sum(
+            buffer.nbytes
+            for buffer in [*read - {*self.results}, *written]
+            if buffer.argument is not None or buffer in self.results
+        )
+
+    def __repr__(self) -> str:
+        count = f"{len(self.kernels)} kernel{'' if len(self.kernels) == 1 else 's'}"
+        lines = [
+            f"{count} for {self.card.name}, moving {self.bytes_moved:,} bytes "
+            f"(least possible: {self.least_bytes:,})"
+        ]
+        for position, kernel in enumerate(self.kernels):
+            lines += [
+                f"kernel {position}: {kernel.code.name}",
+                f"  ops       {', '.join(kernel.body.ops) or 'copy'}",
+                f"  schedule  {kernel.nest}",
+                f"  bytes     {kernel.bytes_moved:,}",
+            ]
+            if kernel.why_cut:
+                lines.append(f"  cut       {kernel.why_cut}")
+        return "\n".join(lines)

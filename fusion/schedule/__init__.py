@@ -1,0 +1,1 @@
+"""From a graph to kernels: index maps, the cuts between kernels, and their loop nests."""
