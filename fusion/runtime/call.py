@@ -98,9 +98,12 @@ def bind_call(graph: Graph, inputs: Sequence[Facts], out: Sequence[Facts] | None
                 f"execute: {names[position]} is written, so it must not be expanded or overlap "
                 f"itself; got shape {list(facts.shape)} with strides {list(facts.strides)}"
             )
-    for position, node in enumerate(graph.inputs):
-        if node.op == Input(position, "cpu tensor") and position not in destinations:
-            del tensors[position]  # its value travels with the launch
+    # A 0-d CPU tensor travels with the launch, as a number does, unless the call runs on the CPU.
+    movable = {
+        at for at in tensors if graph.inputs[at].op == Input(at, "cpu tensor")
+    } - destinations
+    if not any(tensors[at].device.type == "cpu" for at in tensors.keys() - movable):
+        tensors = {at: facts for at, facts in tensors.items() if at not in movable}
     return Call(graph, tensors, tuple(names), resizes)
 
 

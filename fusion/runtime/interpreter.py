@@ -23,6 +23,7 @@ from fusion.runtime.compiler import CACHED_KERNELS, TRITON_LOCK, load_module
 from fusion.runtime.plan import Kernel
 
 _BUILDER = interpreter.interpreter_builder
+_STOCK_BINARY_OP = interpreter.InterpreterBuilder.binary_op
 _NUMPY_NAMES = {"atan2": "arctan2", "pow": "power"}
 
 
@@ -80,6 +81,12 @@ class _Libdevice:
         return call
 
 
+def _binary_op(builder: object, a: Any, b: Any, op: Callable[..., np.ndarray]) -> Any:
+    """The stock one tags a comparison with its operands' type, which a broadcast then takes."""
+    result = _STOCK_BINARY_OP(builder, a, b, op)
+    return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
 def _convert_bfloat16(data: np.ndarray, source: Any, target: Any, rounding: object) -> np.ndarray:
     """Between bfloat16, held as uint16, and float32. The interpreter's own truncates."""
     if source == tl.bfloat16:
@@ -135,6 +142,7 @@ _CORRECTIONS = (
     (triton.JITFunction, "__call__", lambda jit, *args, **kwargs: jit.fn(*args, **kwargs)),
     (tl.tensor, "__index__", lambda tensor: tensor.handle.data.item()),
     (interpreter, "_convert_float", _convert_bfloat16),
+    (interpreter.InterpreterBuilder, "binary_op", _binary_op),
     (interpreter.InterpreterBuilder, "create_fma", _fma),
     (interpreter.InterpreterBuilder, "create_minimumf", _extreme(np.minimum, True)),
     (interpreter.InterpreterBuilder, "create_maximumf", _extreme(np.maximum, False)),

@@ -1,0 +1,205 @@
+"""`alias_input` and `out=`: every op reads old values, and a refused call writes nothing."""
+
+import pytest
+import torch
+
+from fusion import FusionError
+from python_tests.helpers import (
+    DEVICE,
+    KERNELS,
+    LAYOUTS,
+    assert_matches,
+    define,
+    laid_out,
+    name_of,
+    random_tensor,
+    run,
+    tensor,
+)
+from python_tests.op_table import NUMBERS
+
+
+@pytest.fixture(params=[KERNELS, "torch"])
+def backend(request):
+    return request.param
+
+
+def whole_numbers(*shape, dtype=torch.float32):
+    return random_tensor(shape, torch.uint8, bound=9).to(dtype)
+
+
+def into_first(function):
+    def build(fd, *values):
+        fd.add_output(function(fd.ops, *values), alias_input=values[0])
+        return []
+
+    return build
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", NUMBERS, ids=name_of)
+def test_sub_in_place(dtype, layout, backend):
+    a, b = laid_out(whole_numbers(5, 7, dtype=dtype), layout), whole_numbers(7, dtype=dtype)
+    expected = a - 3 * b
+    assert run(into_first(lambda ops, a, b: ops.sub(a, b, alpha=3)), a, b, backend=backend) == []
+    assert_matches(a, expected)
+
+
+def test_gaps_between_written_elements_are_left_alone(backend):
+    parent = whole_numbers(6, 9)
+    expected = parent.clone()
+    expected[1::2, ::3] += 1
+    run(into_first(lambda ops, x: x + 1), parent[1::2, ::3], backend=backend)
+    assert_matches(parent, expected)
+
+
+@pytest.mark.parametrize("plain_first", [True, False])
+def test_a_value_that_is_also_returned_comes_back_as_the_input(plain_first, backend):
+    def build(fd, x):
+        y = x + 1
+        for alias in [None, x] if plain_first else [x, None]:
+            fd.add_output(y, alias)
+        return x
+
+    x = tensor([1, 2])
+    new, old = run(build, x, backend=backend)
+    assert new is x
+    assert (x.tolist(), old.tolist()) == ([2, 3], [1, 2])
+
+
+def test_a_broadcast_reads_the_old_value(backend):
+    def build(fd, s, x):
+        fd.add_output(s + 2, alias_input=s)
+        return x * (s + 2)
+
+    s, x = tensor(5), torch.ones(2**22 if DEVICE == "cuda" else 3000, device=DEVICE)
+    (result,) = run(build, s, x, backend=backend)
+    assert_matches(result, 7 * x)
+    assert s.item() == 7
+
+
+def test_swap(backend):
+    def build(fd, a, b):
+        fd.add_output(b, alias_input=a)
+        fd.add_output(a, alias_input=b)
+        return []
+
+    a, b = whole_numbers(2, 3000)
+    expected = b.clone(), a.clone()
+    run(build, a, b, backend=backend)
+    assert_matches(a, expected[0])
+    assert_matches(b, expected[1])
+
+
+@pytest.mark.parametrize("dim", [0, 1, (0, 1)])
+def test_reductions_read_the_old_values(dim, backend, schedule):
+    x = whole_numbers(40, 40)
+    expected = x - x.sum(dim, keepdim=True) - x.amax(1)
+    run(into_first(lambda ops, x: x - ops.sum(x, dim, True) - ops.amax(x, 1)), x, backend=backend)
+    assert_matches(x, expected)
+
+
+VIEWS = {
+    "itself": lambda m: (m, m),
+    "transposed": lambda m: (m, m.T),
+    "first row": lambda m: (m, m[0]),
+    "one element": lambda m: (m, m[0, 0]),
+    "shifted up": lambda m: (m[1:], m[:-1]),
+    "shifted down": lambda m: (m[:-1], m[1:]),
+    "interleaved": lambda m: (m[:, ::2], m[:, 1::2]),
+    "narrower dtype": lambda m: (m, m.view(torch.int16).flatten()[: m.numel()].view(m.shape)),
+}
+
+
+@pytest.mark.parametrize("views", VIEWS)
+def test_a_destination_may_overlap_another_input(views, backend):
+    def build(fd, a, b):
+        fd.add_output(a + 2 * b, alias_input=a)
+        return b
+
+    a, b = VIEWS[views](whole_numbers(70, 70, dtype=torch.int32))
+    expected, old_b = a + 2 * b, b.clone()
+    (returned,) = run(build, a, b, backend=backend)
+    assert_matches(a, expected)
+    assert_matches(returned, old_b)
+
+
+def test_overlap_is_looked_at_on_every_call(backend):
+    memory = whole_numbers(9000)
+    fd = define(into_first(lambda ops, a, b: a + b), [memory, memory])
+    for a, b in [(4000, 0), (4, 0), (0, 0), (0, 4000)]:
+        a, b = memory[a : a + 4000], memory[b : b + 4000]
+        expected = a + b
+        fd.execute([a, b], backend=backend)
+        assert_matches(a, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.complex64], ids=name_of)
+def test_out_converts_and_takes_any_strides(dtype, backend):
+    x = random_tensor((4, 6), torch.float32)
+    out = [laid_out(x.to(dtype) * 0, layout) for layout in ("gaps", "reversed")]
+    results = run(lambda fd, x: [x * 3, x], x, out=out, backend=backend)
+    assert [id(result) for result in results] == [id(given) for given in out]
+    assert_matches(out[0], (x * 3).to(dtype))
+    assert_matches(out[1], x.to(dtype))
+
+
+def test_out_may_be_interleaved_or_lazily_conjugated(backend):
+    z, pairs = random_tensor((5,), torch.complex64), random_tensor((5, 2), torch.complex64)
+    run(lambda fd, z: [z + 1, z - 1], z, out=[pairs[:, 0], pairs[:, 1].conj()], backend=backend)
+    assert_matches(pairs, torch.stack([z + 1, (z - 1).conj()], 1))
+
+
+def test_an_empty_out_is_resized(backend):
+    x = whole_numbers(3, 4)
+    fd = define(lambda fd, x: fd.ops.median(x, 1), [x])
+    for _ in range(2):
+        out = [tensor([]), tensor([], torch.int64)]
+        fd.execute([x], out=out, backend=backend)
+        assert_matches(out[0], x.median(1).values)
+
+
+BAD_OUTS = {
+    "must hold 3 tensors; got 2": lambda good: [],
+    r"out\[2\] must have the result's shape \[4\]; got \[5\]": lambda good: [good.new_zeros(5)],
+    r"out\[2\] .* kind .* Int32 for a Float": lambda good: [good.int()],
+    r"out\[2\] .* expanded": lambda good: [good.new_zeros(1).expand(4)],
+    r"out\[1\] and out\[2\] share memory": lambda good: [good],
+    r"one device.* out\[2\] on meta": lambda good: [good.to("meta")],
+}
+
+
+@pytest.mark.parametrize("message", BAD_OUTS)
+def test_a_bad_out_is_refused_before_anything_is_written(message, backend):
+    empty, good = tensor([]), tensor([0] * 4)
+    out = [empty, good, *BAD_OUTS[message](good)]
+    with pytest.raises(FusionError, match=message):
+        run(lambda fd, x: [x + 1, x + 2, x + 3], tensor([1] * 4), out=out, backend=backend)
+    assert (empty.tolist(), good.tolist()) == ([], [0] * 4)
+
+
+def test_bad_aliases_are_refused(backend):
+    x, add = whole_numbers(3, 3), into_first(lambda ops, a, b: a + b)
+    old = x.clone()
+    for a, b, message in [
+        (x.int(), x, "kind"),
+        (x[:1], x, r"shape \[3, 3\]; got \[1, 3\]"),
+        (x[0], x, "shape"),
+        (x[:1].expand(3, 3), x, "expanded"),
+        (x.as_strided((3, 3), (1, 1)), x, "overlap itself"),
+    ]:
+        with pytest.raises(FusionError, match=f"input 0.*{message}"):
+            run(add, a, b, backend=backend)
+    with pytest.raises(FusionError, match="alias_input must be an input"):
+        define(lambda fd, x: fd.add_output(x, x + 1), [x])
+    with pytest.raises(FusionError, match="already the alias_input"):
+        define(lambda fd, x: [fd.add_output(x + step, x) for step in (1, 2)], [x])
+    assert_matches(x, old)
+
+
+def test_autograd_notices_a_write(backend):
+    weight, x = tensor([1, 2]).requires_grad_(), tensor([3, 4])
+    loss = (weight * x).sum()
+    run(into_first(lambda ops, x: x + 1), x, backend=backend)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
