@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from fusion.schedule import tiling
+from fusion.schedule import tiles
 
 # The references run on the CPU, in 64 bits where asked, and leave the GPU's memory alone.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -26,7 +26,8 @@ settings.register_profile(
 settings.load_profile("quick")
 
 # Limits so low that inputs of a few hundred elements reach every schedule.
-TINY = {"RESIDENT_ELEMENTS": 16, "ROW_TILE": 16, "COLUMN_TILE": 16, "COLUMN_WIDTH": 4}
+TINY = {"RESIDENT_ELEMENTS": 16, "ROW_TILE": 32, "COLUMN_TILE": 32, "COLUMN_WIDTH": 4}
+TINY |= {"UNROLLED_SELECTION": 2, "UNROLLED_REDUCTION": 2}
 SCHEDULES = {"default": {}, "looped": TINY, "split": TINY | {"SPLIT_ELEMENTS": 32}}
 
 
@@ -38,7 +39,7 @@ def seeded():
 @pytest.fixture(params=SCHEDULES)
 def schedule(request, monkeypatch):
     for name, value in SCHEDULES[request.param].items():
-        monkeypatch.setattr(tiling, name, value)
+        monkeypatch.setattr(tiles, name, value)
     return request.param
 
 

@@ -76,7 +76,7 @@ def time_a_warm_call(peers: list[str]) -> None:
     calls = {"ours": (partial(workload.define(inputs).execute, inputs), wait_for_torch)}
     calls |= {peer: peer_call(peer, workload, inputs) for peer in peers}
     times = [f"{name} {elapsed_time(*call, count=2000):.1f}" for name, call in calls.items()]
-    print(f"\nHost time of a warm call in µs ({workload.title}): {', '.join(times)}")
+    print(f"Host time of a warm call in µs ({workload.title}): {', '.join(times)}")
 
 
 def main() -> None:
@@ -90,8 +90,8 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     table = NEIGHBOURS if options.neighbours else TARGETS
+    time_a_warm_call(options.peers)  # first: a profiler that has run slows every later launch
     time_workloads([w for w in table if re.search(options.match, w.title)], options.peers)
-    time_a_warm_call(options.peers)
 
 
 if __name__ == "__main__":

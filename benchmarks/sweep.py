@@ -1,4 +1,4 @@
-"""Times other tiles than the chosen ones: the evidence for `fusion/schedule/tiling.py`.
+"""Times other tiles than the chosen ones: the evidence for `fusion/schedule/tiles.py`.
 
 python -m benchmarks.sweep [regular expression for titles]
 """
@@ -12,11 +12,11 @@ from unittest.mock import patch
 
 from benchmarks.timing import CALLS, kernel_durations, repeat
 from benchmarks.workloads import NEIGHBOURS, TARGETS, Workload
-from fusion.schedule import tiling
+from fusion.schedule import tiles
 from fusion.schedule.nest import Role
 
 WORKLOADS = TARGETS + NEIGHBOURS
-Setting = tuple[int, int, int, int] | None  # two tile sizes, warps, programs an SM; or the default
+Setting = tuple[int, int, int, int] | None  # two tile sizes, warps, warps an SM; or the default
 
 
 def settings_for(workload: Workload) -> list[Setting]:
@@ -25,6 +25,8 @@ def settings_for(workload: Workload) -> list[Setting]:
     loop = kernel.nest.reduction
     if not loop:
         return [None, *((32 * w * n, 1, w, 0) for w in (2, 4, 8) for n in (1, 2, 4, 8, 16, 32))]
+    if loop.role is Role.UNROLLED:
+        return [None, *((32 * w * n, 1, w, 0) for w in (1, 2, 4, 8) for n in (1, 2, 4))]
     whole = 1 << (loop.extent - 1).bit_length()
     is_row = kernel.nest.loops[-1] is loop
     lengths = [whole]
@@ -32,31 +34,33 @@ def settings_for(workload: Workload) -> list[Setting]:
         lengths = [
             n for n in (2**k for k in (range(8, 14) if is_row else range(2, 8))) if n < whole
         ]
-        lengths += [whole] * (whole <= 8192)
+        lengths += [whole] * (whole <= 16384)
     has_kept = bool(kernel.body.kept)
     found: list[Setting] = [None]
-    for length, warps, each in itertools.product(lengths, (1, 2, 4, 8, 16), (8, 16, 32, 64, 128)):
+    for length, warps, each in itertools.product(
+        lengths, (1, 2, 4, 8, 16), (4, 8, 16, 32, 64, 128)
+    ):
         width = 32 * warps * each // length
-        is_sensible = (width <= 8 or whole < 256) if is_row else 4 <= width <= 1024
+        is_sensible = (width <= 2 or whole < 512) if is_row else 4 <= width <= 1024
         if width and is_sensible and (has_kept or width == 1) and (each < 64 or length == whole):
-            splits = (16, 32, 64) if kernel.body.part else (0,)
-            found += [(width, length, warps, max(total // warps, 1)) for total in splits]
+            splits = (32,) if kernel.body.part else (0,)
+            found += [(width, length, warps, total) for total in splits]
     return found
 
 
 def planned(workload: Workload, setting: Setting, inputs: list, run: bool):
     """A definition whose plan for `inputs` is cached, and that plan."""
-    chosen = tiling.reduction_tiles
+    chosen = tiles.reduction_tiles
 
-    def tiles(work: tiling.Work) -> tiling.Tiles:
+    def forced(work: tiles.Work, card) -> tiles.Tiles:
         is_main_kernel = work.kept * work.reduced * 4 > inputs[0].numel()
-        return tiling.Tiles(*setting[:3]) if is_main_kernel else chosen(work)
+        return tiles.Tiles(*setting[:3]) if is_main_kernel else chosen(work, card)
 
     with ExitStack() as stack:
         if setting:
-            stack.enter_context(patch.object(tiling, "reduction_tiles", tiles))
-            stack.enter_context(patch.object(tiling, "pointwise_tile", lambda *_: setting[:3:2]))
-            stack.enter_context(patch.object(tiling, "PROGRAMS_PER_MULTIPROCESSOR", setting[3]))
+            stack.enter_context(patch.object(tiles, "reduction_tiles", forced))
+            stack.enter_context(patch.object(tiles, "pointwise_tile", lambda *_: setting[:3:2]))
+            stack.enter_context(patch.object(tiles, "WARPS_IN_FLIGHT", setting[3]))
         fd = workload.define(inputs)
         if run:
             fd.execute(inputs)

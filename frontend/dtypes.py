@@ -91,7 +91,9 @@ def arithmetic_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def extremes(dtype: torch.dtype) -> tuple[float, float]:
-    """The lowest and the highest value of an integer or floating dtype."""
+    """The lowest and the highest value of a real dtype."""
+    if dtype == torch.bool:
+        return False, True
     if dtype.is_floating_point:
         return -torch.inf, torch.inf
     return torch.iinfo(dtype).min, torch.iinfo(dtype).max

@@ -126,7 +126,10 @@ def test_where_keeps_half_and_makes_two_floats_double():
 
 @pytest.mark.parametrize(
     "name",
-    ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge"],
+    [
+        *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
+        *("and_", "or_", "xor", "lshift", "rshift", "eq", "ne", "lt", "le", "gt", "ge"),
+    ],
 )
 def test_operators_mean_what_they_do_in_torch(name):
     apply = getattr(operator, name)

@@ -93,7 +93,10 @@ def test_pointwise_on_scalars_alone(op, dtype):
 
 @each_dtype(REDUCTIONS)
 def test_reduction(op, dtype, schedule):
-    for (x, dims, keepdim), layout in zip(op.samples(dtype), itertools.cycle(LAYOUTS[::3])):
+    samples = list(op.samples(dtype))
+    if op.name == "median" and schedule != "default":
+        samples = [samples[ALL.index(dtype) % 3]]  # up to 35 passes each, so dtypes take turns
+    for (x, dims, keepdim), layout in zip(samples, itertools.cycle(LAYOUTS[::3])):
         tolerance = {}
         if not op.is_exact:
             tolerance = {"ulps": 2, "scale": op.reference(abs(to_jax(x)), dims, keepdim)[0]}

@@ -39,18 +39,47 @@ class Addressing:
             text += f" // {self._blocks(inner)}"
         return f"{text} % {self._blocks(loop)}" if position else text
 
-    def lanes(self, loop: Loop) -> str:
-        """The positions within a tile, along this loop's dim."""
-        dims = [":" if other is loop else "None" for other in self._nest.tiled]
-        subscript = f"[{', '.join(dims)}]" if len(dims) > 1 else ""
-        return f"tl.arange(0, {loop.tile}){subscript}{self._widen}"
+    def index(self, loop: Loop) -> str:
+        """The positions of the current tile, along this loop's dim."""
+        nest, text = self._nest, f"tl.arange(0, {loop.tile}){self._widen}"
+        if loop.role is not Role.RESIDENT:
+            text = f"{loop.name}_start + {text}"
+        if nest.run and loop is nest.loops[-1]:
+            text = f"tl.max_contiguous({text}, {min(nest.run, loop.tile)})"
+        if len(nest.tiled) == 1:
+            return text
+        return f"({text})[{', '.join(':' if other is loop else 'None' for other in nest.tiled)}]"
+
+    def sweep_range(self, loop: Loop, part: tuple[Axis, ...]) -> str:
+        """The starts of a sweep's tiles. Parts take turns; a peeled row starts before 0."""
+        first, step = "0", str(loop.tile)
+        for parts in self.loops_of(part):
+            first, step = f"{parts.name} * {loop.tile}", f"{self.size(parts)} * {loop.tile}"
+        if peeled := self._nest.peeled:
+            row = " + ".join(term for grid in self._nest.grid for term in self._terms(grid, peeled))
+            first = f"0 - ({row or 0}) % {self._nest.vector}"
+        return f"range({first}, {self.size(loop)}, {step})"
+
+    def mask(self, loop: Loop) -> str:
+        return self._bounded(loop, loop.name, f"{loop.name} < {self.size(loop)}")
+
+    def is_whole_tile(self, loop: Loop) -> str:
+        start = f"{loop.name}_start"
+        return self._bounded(loop, start, f"{start} + {loop.tile} <= {self.size(loop)}")
+
+    def _bounded(self, loop: Loop, first: str, bound: str) -> str:
+        is_peeled = self._nest.peeled and loop.role is Role.LOOPED
+        return f"({first} >= 0) & ({bound})" if is_peeled else bound
 
     def loops_of(self, axes: frozenset[Axis] | tuple[Axis, ...]) -> list[Loop]:
         return [loop for loop in self._nest.loops if not set(loop.axes).isdisjoint(axes)]
 
     def offset(self, offset: Linear) -> str:
         terms = (term for loop in self._nest.loops for term in self._terms(loop, offset))
-        return " + ".join(terms) or "0"
+        text = " + ".join(terms) or "0"
+        return (
+            f"tl.multiple_of({text}, {self._nest.vector})" if offset == self._nest.peeled else text
+        )
 
     def _terms(self, loop: Loop, offset: Linear) -> Iterator[str]:
         """Axes that are dense with one another share a term, so a flat tensor needs no division."""

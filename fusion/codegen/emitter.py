@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from frontend.dtypes import Kind, arithmetic_dtype, extremes, kind_of
+from frontend.dtypes import extremes, kind_of
 from frontend.ir import Constant, Input, Iota, Map, Median, Parameter, Reduce
 from fusion.codegen.addressing import Addressing
 from fusion.codegen.library import complete_source
@@ -52,25 +52,24 @@ class _Emitter:
         for loop in nest.grid:
             if loop.tile > 1:
                 self.define_mask(loop)
-        if reduction and reduction.role is Role.LOOPED:
+        if reduction and reduction.role is not Role.RESIDENT:
             self.write_sweeps(reduction)
             return
         if reduction:
-            self.text.line(f"{reduction.name} = {self.address.lanes(reduction)}")
+            self.define_index(reduction)
             if not reduction.is_exact:
                 self.define_mask(reduction)
         self.write_straight()
 
     def define_index(self, loop: Loop) -> None:
-        self.text.line(f"{loop.name} = {loop.name}_start + {self.address.lanes(loop)}")
+        self.text.line(f"{loop.name} = {self.address.index(loop)}")
 
     def define_mask(self, loop: Loop) -> None:
-        bound = f"{loop.name} < {self.address.size(loop)}"
-        self.text.known[loop] = self.text.assign(f"{loop.name}_mask", bound)
+        self.text.known[loop] = self.text.assign(f"{loop.name}_mask", self.address.mask(loop))
 
     def whole_then_last_tile(self, loop: Loop, write: Callable[[], None]) -> None:
         """Whole tiles go unmasked: a mask that can end within 16 bytes narrows every access."""
-        with self.text.block(f"if {loop.name}_start + {loop.tile} <= {self.address.size(loop)}:"):
+        with self.text.block(f"if {self.address.is_whole_tile(loop)}:"):
             write()
         with self.text.block("else:"):
             self.define_mask(loop)
@@ -90,31 +89,46 @@ class _Emitter:
         self.store([store for store in body.stores if store not in body.sweeps[-1].stores])
 
     def write_sweep(self, loop: Loop, sweep: Sweep) -> None:
-        totals = {
-            fold: self.text.assign("total", self.identity(fold, self.tile_shape))
-            for fold in sweep.folds
-        }
+        totals = {fold: self.text.assign("total", self.empty_total(fold)) for fold in sweep.folds}
 
         def write_tile() -> None:
             self.compute(sweep.steps)
-            for fold, total in totals.items():
-                dtype, operands = fold.node.dtype, [total, (self.padded(fold, loop),)]
-                combined = spell_map(_combine(fold), operands, kind_of(dtype), dtype)
-                self.text.line(f"{total[0]} = {combined}")
+            for fold, (total,) in totals.items():
+                self.text.line(f"{total} = {self.next_total(fold, total, loop)}")
             self.store(sweep.stores)
 
-        first, stride = "0", str(loop.tile)
-        for part in self.address.loops_of(self.body.part):  # parts take turns, tile by tile
-            first, stride = f"{part.name} * {loop.tile}", f"{self.address.size(part)} * {loop.tile}"
-        span = f"{first}, {self.address.size(loop)}, {stride}"
-        with self.text.block(f"for {loop.name}_start in range({span}):"):
-            self.define_index(loop)
-            if loop.is_exact:
+        if loop.role is Role.UNROLLED:
+            with self.text.block(f"for {loop.name} in tl.static_range({loop.extent}):"):
                 write_tile()
-            else:
-                self.whole_then_last_tile(loop, write_tile)
+        else:
+            starts = self.address.sweep_range(loop, self.body.part)
+            with self.text.block(f"for {loop.name}_start in {starts}:"):
+                self.define_index(loop)
+                if loop.is_exact and not self.nest.peeled:
+                    write_tile()
+                else:
+                    self.whole_then_last_tile(loop, write_tile)
         for fold, (total,) in totals.items():
-            self.text.known[fold] = self.text.assign("t", self.reduce(fold, total, loop))
+            self.text.known[fold] = self.text.assign("t", self.finish(fold, total, loop))
+
+    def empty_total(self, fold: Step) -> str:
+        """A reduction keeps a running result in each lane. An unrolled median keeps every value."""
+        return "()" if isinstance(fold.node.op, Median) else self.identity(fold, self.tile_shape)
+
+    def next_total(self, fold: Step, total: str, loop: Loop) -> str:
+        if isinstance(fold.node.op, Median):
+            (value,), (position,) = (self.text.known[operand] for operand in fold.operands)
+            return f"{total} + (({value}, {position}),)"
+        dtype, operands = fold.node.dtype, [(total,), (self.padded(fold, loop),)]
+        return spell_map(_combine(fold), operands, kind_of(dtype), dtype)
+
+    def finish(self, fold: Step, total: str, loop: Loop) -> str:
+        if isinstance(fold.node.op, Median):
+            return f"median_of_few({total})"
+        if loop.role is Role.UNROLLED:
+            return total
+        function = {"add": "row_sum", "minimum": "row_min", "maximum": "row_max"}[_combine(fold)]
+        return f"{function}({total}, {self.nest.tiled.index(loop)})"
 
     def compute(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -137,9 +151,9 @@ class _Emitter:
             case Input(position):
                 return self.scalar_input(position, node.dtype)
             case Iota() if step.position:
-                return f"({self.address.offset(step.position)}).to({type_name(node.dtype)})"
+                return f"tl.cast({self.address.offset(step.position)}, {type_name(node.dtype)})"
             case Reduce() if loop:
-                return self.reduce(step, self.filled(self.padded(step, loop), step), loop)
+                return self.finish(step, self.filled(self.padded(step, loop), step), loop)
             case Median() if loop:
                 return self.median(step, loop)
         raise AssertionError(f"{node.op} should have been lowered")
@@ -169,19 +183,16 @@ class _Emitter:
             return value
         return f"tl.broadcast_to({value}, {self.tile_shape})"
 
-    def reduce(self, fold: Step, value: str, loop: Loop) -> str:
-        function = {"add": "row_sum", "minimum": "row_min", "maximum": "row_max"}[_combine(fold)]
-        return f"{function}({value}, {self.nest.tiled.index(loop)})"
-
     def median(self, fold: Step, loop: Loop) -> str:
         (row,), (position,) = (self.text.known[operand] for operand in fold.operands)
-        (valid,) = self.text.known.get(loop, ("True",))
-        compared = arithmetic_dtype(fold.node.dtype)
-        if kind_of(compared) < Kind.FLOAT:
-            compared = torch.promote_types(compared, torch.int32)
-        bounds = ", ".join(spell_constant(bound, compared) for bound in extremes(compared))
+        (valid,), dtype = self.text.known.get(loop, ("True",)), fold.node.dtype
+        row, top = self.filled(row, fold), spell_constant(extremes(dtype)[1], dtype)
+        if loop in self.text.known:
+            (row,) = self.text.assign("t", f"tl.where({valid}, {row}, {top})")
+            if self.body.is_swept(fold.operands[0]):
+                self.text.known[fold.operands[0]] = (row,)  # so that registers hold one copy
         size, axis = self.address.size(loop), self.nest.tiled.index(loop)
-        return f"median({self.filled(row, fold)}, {position}, {valid}, {size}, {bounds}, {axis})"
+        return f"median({row}, {position}, {valid}, {size}, {axis})"
 
     def store(self, stores: Sequence[Store]) -> None:
         if stores and self.in_place:

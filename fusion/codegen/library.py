@@ -34,5 +34,8 @@ def _device_functions() -> dict[str, str]:
             if isinstance(function, ast.FunctionDef):
                 function.returns = None
                 del function.body[: bool(ast.get_docstring(function))]
-                functions[function.name] = ast.unparse(function).replace(": tl.tensor", "") + "\n"
+                functions[function.name] = (
+                    ast.unparse(function).replace(": tl.tensor", "").replace(": tl.tuple", "")
+                    + "\n"
+                )
     return functions

@@ -8,7 +8,7 @@ import torch
 from frontend.builder import Builder
 from frontend.dtypes import SIGNED_OF_SIZE, extremes
 from frontend.ir import Dims, Graph, Iota, Locate, Median, Node, Parameter, rewrite
-from fusion.schedule.tiling import fits_in_registers
+from fusion.schedule.tiles import fits_in_registers
 
 # A pass over a long row counts against 2**bits - 1 thresholds, each with its own accumulators.
 BITS_PER_PASS = 2

@@ -7,7 +7,7 @@ from frontend.builder import Builder
 from frontend.ir import Graph, Median, Node, Reduce, rewrite
 from fusion.schedule.cards import Card
 from fusion.schedule.layout import Layouts, Strides
-from fusion.schedule.tiling import count_parts
+from fusion.schedule.scheduler import choose_parts
 
 
 def split_reductions(graph: Graph, strides: Mapping[int, Strides], card: Card) -> Graph:
@@ -20,7 +20,7 @@ def split_reductions(graph: Graph, strides: Mapping[int, Strides], card: Card) -
         if not isinstance(node.op, Reduce) or (node.operands[0].shape, node.op.dims) in held:
             return node
         (operand,) = node.operands
-        parts = count_parts(operand.shape, layouts.order(operand), node.op.dims, card)
+        parts = choose_parts(operand.shape, layouts.order(operand), node.op.dims, card)
         if parts == 1:
             return node
         partial = Builder(node.origin).apply(replace(node.op, parts=parts), operand)

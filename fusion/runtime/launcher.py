@@ -3,7 +3,8 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -18,7 +19,7 @@ _SCRATCH_POINTERS = (0, 0)  # Triton appends two parameters, which our kernels n
 
 
 class _Parameters(threading.local):
-    """Eight bytes for each parameter, and the array of their addresses that the driver reads."""
+    """A thread's eight bytes for each parameter, and their addresses, which the driver reads."""
 
     def __init__(self) -> None:
         count = MAX_PARAMETERS + len(_SCRATCH_POINTERS)
@@ -26,6 +27,8 @@ class _Parameters(threading.local):
         start = ctypes.addressof(self.values)
         self._addresses = (ctypes.c_void_p * count)(*range(start, start + 8 * count, 8))
         self.address = ctypes.addressof(self._addresses)
+        # A thread that has not used CUDA yet has none.
+        self.has_context = bool(int(driver.cuCtxGetCurrent()[1] or 0))
 
 
 _parameters = _Parameters()
@@ -34,7 +37,7 @@ _parameters = _Parameters()
 class CudaLaunch:
     def __init__(self, kernel: Kernel, device: int) -> None:
         code = kernel.code
-        self._device, self._context = device, _primary_context(device)
+        self._device = device
         function, shared_bytes = _load(code, kernel.card.capability, device)
         self._setup = (function, kernel.nest.programs, 1, 1, 32 * code.warps, 1, 1, shared_bytes)
         self._fixed = (*(n for n in kernel.sources if isinstance(n, int)), *_SCRATCH_POINTERS)
@@ -46,10 +49,11 @@ class CudaLaunch:
         parameters = _parameters
         self._pack(parameters.values, 0, *values, *self._fixed)
         stream = torch._C._cuda_getCurrentRawStream(self._device)
-        # This thread may have another device's context, or none yet.
-        driver.cuCtxPushCurrent(self._context)
-        status = driver.cuLaunchKernel(*self._setup, stream, parameters.address, 0)
-        driver.cuCtxPopCurrent()
+        if parameters.has_context and torch._C._cuda_getDevice() == self._device:
+            status = driver.cuLaunchKernel(*self._setup, stream, parameters.address, 0)
+        else:
+            with _context_of(self._device):
+                status = driver.cuLaunchKernel(*self._setup, stream, parameters.address, 0)
         if status[0]:
             _checked(status)
 
@@ -67,15 +71,21 @@ def _primary_context(device: int) -> Any:
     return _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device))))
 
 
+@contextmanager
+def _context_of(device: int) -> Iterator[None]:
+    _checked(driver.cuCtxPushCurrent(_primary_context(device)))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
+
+
 @cache  # never unloaded: a captured CUDA graph may launch it at any later time
 def _load(code: KernelCode, capability: int, device: int) -> tuple[Any, int]:
     compiled = compile_kernel(code, capability)
-    _checked(driver.cuCtxPushCurrent(_primary_context(device)))
-    try:
+    with _context_of(device):
         module = _checked(driver.cuModuleLoadData(compiled.cubin))
         function = _checked(driver.cuModuleGetFunction(module, code.name.encode()))
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _checked(driver.cuFuncSetAttribute(function, limit, compiled.shared_bytes))
-    finally:
-        driver.cuCtxPopCurrent()
     return function, compiled.shared_bytes

@@ -13,7 +13,7 @@ from fusion.schedule.cards import Card
 from fusion.schedule.hazards import Overlaps, reads_what_it_writes, stage_unsafe_writes
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
 from fusion.schedule.partition import Group, partition
-from fusion.schedule.tiling import choose_nest
+from fusion.schedule.scheduler import choose_nest
 from fusion.schedule.trace import Write
 
 
@@ -58,7 +58,7 @@ def _lower(call: Call, overlaps: Overlaps) -> Graph:
 
 
 def _kernel(group: Group, overlaps: Overlaps, card: Card) -> Kernel:
-    nest = choose_nest(group.body)
+    nest = choose_nest(group.body, card)
     code, sources = emit(group.body, nest, reads_what_it_writes(group.body, overlaps))
     if len(sources) > MAX_PARAMETERS:
         raise FusionError(

@@ -88,7 +88,7 @@ class Body:
         )
 
     def _sweep(self, folds: list[Step], stores: tuple[Store, ...]) -> Sweep:
-        needed = {fold.operands[0] for fold in folds} | {store.value for store in stores}
+        needed = {step for fold in folds for step in fold.operands} | {s.value for s in stores}
         steps = []
         for step in reversed(self.steps):
             if step in needed and self.is_swept(step):

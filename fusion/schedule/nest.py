@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from fusion.schedule.indexing import Axis, count_points
+from fusion.schedule.indexing import Axis, Linear, count_points
 
 
 class Role(Enum):
     GRID = "over the grid"
     RESIDENT = "resident"
     LOOPED = "looped"
+    UNROLLED = "unrolled"  # each thread takes whole rows, an element at a time
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Nest:
     loops: tuple[Loop, ...]  # outermost in memory first
     warps: int
     vector: int  # elements of the narrowest streamed dtype in one 16-byte access
+    peeled: Linear | None = None  # the offset whose looped tiles start on multiples of `vector`
+    run: int | None = None  # the most neighbours that one thread takes along the innermost loop
 
     @property
     def grid(self) -> tuple[Loop, ...]:

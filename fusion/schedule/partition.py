@@ -5,12 +5,12 @@ Everything else is computed again where it is needed, so no full-size temporary 
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from frontend.ir import Fold, Node, walk
 from fusion.schedule.body import Body
 from fusion.schedule.layout import Buffer, Layouts
-from fusion.schedule.trace import BufferOf, Refusal, Write, trace
+from fusion.schedule.trace import BufferOf, Write, trace
 
 # A value is offered to this many of the kernels that could take it, so that planning stays fast.
 MAX_OFFERS = 8
@@ -24,8 +24,8 @@ class Group:
 
 @dataclass
 class _Draft:
-    writes: list[Write]
     why_cut: str
+    writes: list[Write] = field(default_factory=list)
     reads: set[Node] = field(default_factory=set)
 
 
@@ -49,6 +49,7 @@ def partition(
     }
     home: dict[Node, int] = {}  # the draft that computes each cut point
     drafts: list[_Draft] = []
+    bodies: dict[int, Body] = {}
 
     def buffers_for(position: int) -> BufferOf:
         def buffer_of(node: Node) -> Buffer | None:
@@ -64,16 +65,17 @@ def partition(
                 read = (inputs[node].argument for node in drafts[position].reads if node in inputs)
                 if any((destination, argument) in overlaps for argument in read):
                     earliest = position  # the old value is needed until then
-        reasons = []
-        for position in range(earliest, len(drafts))[:MAX_OFFERS]:
+        why_cut = ""
+        for position in [*range(earliest, len(drafts))[:MAX_OFFERS], len(drafts)]:
+            if position == len(drafts):
+                drafts.append(_Draft(why_cut))
             answer = trace([*drafts[position].writes, write], buffers_for(position))
             if isinstance(answer, Body):
-                drafts[position].writes.append(write)
                 break
-            reasons.append(answer.reason)
-        else:
-            position = len(drafts)
-            drafts.append(_Draft([write], reasons[0] if reasons else ""))
+            why_cut = why_cut or answer.reason
+        assert isinstance(answer, Body), "one value always fits a kernel of its own"
+        drafts[position].writes.append(write)
+        bodies[position] = answer
         drafts[position].reads |= reads
         return position
 
@@ -83,27 +85,28 @@ def partition(
         if cuts.get(write.value) != write:
             place(write)
 
-    groups = []
+    # A cut point that only its own kernel uses need not be stored after all.
     needed = {write.buffer for write in writes}
-    for position, draft in reversed(list(enumerate(drafts))):
-        body = trace([w for w in draft.writes if w.buffer in needed], buffers_for(position))
-        assert not isinstance(body, Refusal), body
-        needed |= {load.buffer for load in body.loads}
-        groups.append(Group(body, draft.why_cut))
-    return groups[::-1]
+    needed |= {load.buffer for body in bodies.values() for load in body.loads}
+    groups = []
+    for draft, body in zip(drafts, bodies.values(), strict=True):
+        stores = tuple(store for store in body.stores if store.access.buffer in needed)
+        groups.append(Group(replace(body, stores=stores), draft.why_cut))
+    return groups
 
 
 def _cut_points(values: Sequence[Node]) -> list[Node]:
-    """Folds, and the last values before their results are broadcast to something larger."""
-    nodes = list(walk(values))
+    """Folds, and what follows from each until it is broadcast or meets a later fold's result."""
+    level: dict[Node, int] = {}
     small: set[Node] = set()
     chosen: set[Node] = set()
-    for node in nodes:
+    for node in walk(values):
+        is_fold = isinstance(node.op, Fold)
+        level[node] = max((level[operand] for operand in node.operands), default=0) + is_fold
         sources = [operand for operand in node.operands if operand in small]
-        if isinstance(node.op, Fold):
+        if is_fold or any(source.numel == node.numel for source in sources):
             small.add(node)
+        chosen.update(s for s in sources if s.numel < node.numel or level[s] < level[node])
+        if is_fold:
             chosen.add(node)
-        elif any(source.numel == node.numel for source in sources):
-            small.add(node)
-        chosen.update(source for source in sources if source.numel < node.numel)
-    return [node for node in nodes if node in chosen]
+    return [node for node in level if node in chosen]

@@ -7,12 +7,38 @@ from triton.language.extra import libdevice
 
 @triton.jit
 def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    """NaN propagates, and -0.0 is below 0.0. Triton's own takes 20 instructions in float64."""
+    if a.dtype == tl.float64:
+        is_negative = a.to(tl.int64, bitcast=True) < 0
+        return tl.where((a < b) | (a != a) | ((a == b) & is_negative), a, b)
+    else:
+        return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+    if a.dtype == tl.float64:
+        is_negative = b.to(tl.int64, bitcast=True) < 0
+        return tl.where((a > b) | (a != a) | ((a == b) & is_negative), a, b)
+    else:
+        return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def lesser(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The cheapest minimum, for where NaN and the sign of a zero do not matter."""
+    if a.dtype == tl.float64:
+        return tl.where(a < b, a, b)
+    else:
+        return tl.minimum(a, b)
+
+
+@triton.jit
+def greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    if a.dtype == tl.float64:
+        return tl.where(a > b, a, b)
+    else:
+        return tl.maximum(a, b)
 
 
 @triton.jit
@@ -71,8 +97,9 @@ def integer_power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     base, exponent = tl.broadcast(base, exponent)
     is_fraction = (exponent < 0) & (tl.abs(base) != 1)
     result = tl.full(base.shape, 1, base.dtype)
-    for bit in tl.static_range(base.dtype.primitive_bitwidth):
-        result = tl.where(((exponent >> bit) & 1) != 0, result * base, result)
+    for _ in range(base.dtype.primitive_bitwidth):
+        result = tl.where((exponent & 1) != 0, result * base, result)
+        exponent >>= 1
         base *= base
     return tl.where(is_fraction, 0, result)
 

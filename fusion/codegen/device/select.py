@@ -7,7 +7,7 @@ scalar in the first case, and has size 1 along `axis` in the second.
 import triton
 import triton.language as tl
 
-from fusion.codegen.device.arithmetic import maximum, minimum, unsigned
+from fusion.codegen.device.arithmetic import greater, lesser, maximum, minimum, unsigned
 
 
 @triton.jit
@@ -55,6 +55,25 @@ def order_key(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def comparable(x: tl.tensor) -> tl.tensor:
+    """At the 32 bits or more in which a GPU compares."""
+    if x.dtype.primitive_bitwidth >= 32:
+        return x
+    elif x.dtype.is_floating():
+        return x.to(tl.float32)
+    else:
+        return x.to(tl.int32)
+
+
+@triton.jit
+def lowest(x: tl.tensor) -> tl.tensor:
+    if x.dtype.is_floating():
+        return tl.full([], float("-inf"), x.dtype)
+    else:
+        return tl.full([], x.dtype.get_int_min_value(), x.dtype)
+
+
+@triton.jit
 def next_above(x: tl.tensor) -> tl.tensor:
     if x.dtype.is_floating():
         bits = float_bits(x + 0.0)  # -0.0 becomes 0.0
@@ -85,14 +104,24 @@ def interpolate(low: tl.tensor, high: tl.tensor, fraction: tl.tensor) -> tl.tens
 
 
 @triton.jit
+def least_from(x: tl.tensor, low: tl.tensor, high: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.reduce(tl.where(x >= low, x, high), axis, lesser, keep_dims=len(x.shape) > 1)
+
+
+@triton.jit
+def greatest_through(
+    x: tl.tensor, low: tl.tensor, high: tl.tensor, axis: tl.constexpr
+) -> tl.tensor:
+    return tl.reduce(tl.where(x <= high, x, low), axis, greater, keep_dims=len(x.shape) > 1)
+
+
+@triton.jit
 def value_of_rank(
     x: tl.tensor,
     low: tl.tensor,
     high: tl.tensor,
     length: tl.tensor,
     rank: tl.tensor,
-    bottom: tl.tensor,
-    top: tl.tensor,
     axis: tl.constexpr,
 ) -> tl.tensor:
     """Narrows [low, high] around the answer, until that is the least or the greatest inside.
@@ -111,8 +140,8 @@ def value_of_rank(
         pivot = interpolate(low, high, (rank + 0.5 - below) / inside)
         is_stalled = is_open & (stalls >= 4)
         if any_row(is_stalled, axis):
-            low = tl.where(is_stalled, row_min(tl.where(x >= low, x, top), axis), low)
-            high = tl.where(is_stalled, row_max(tl.where(x <= high, x, bottom), axis), high)
+            low = tl.where(is_stalled, least_from(x, low, high, axis), low)
+            high = tl.where(is_stalled, greatest_through(x, low, high, axis), high)
             pivot = tl.where(is_stalled, halfway_in_order(low, high), pivot)
             stalls = tl.where(is_stalled, 1, stalls)
             is_open &= low < high
@@ -126,9 +155,9 @@ def value_of_rank(
         is_open &= (low < high) & (below < rank) & (through > rank + 1)
     is_least, is_greatest = (low < high) & (below == rank), (low < high) & (below < rank)
     if any_row(is_least, axis):
-        low = tl.where(is_least, row_min(tl.where(x >= low, x, top), axis), low)
+        low = tl.where(is_least, least_from(x, low, high, axis), low)
     if any_row(is_greatest, axis):
-        low = tl.where(is_greatest, row_max(tl.where(x <= high, x, bottom), axis), low)
+        low = tl.where(is_greatest, greatest_through(x, low, high, axis), low)
     return low
 
 
@@ -138,25 +167,47 @@ def median(
     position: tl.tensor,
     valid: tl.tensor,
     length: tl.tensor,
-    bottom: tl.tensor,
-    top: tl.tensor,
     axis: tl.constexpr,
 ) -> tl.tensor:
-    """`bottom` and `top` are the extremes of the dtype in which the row is compared."""
-    x = row.to(top.dtype)
-    high = row_max(tl.where(valid, x, bottom), axis)
-    x = tl.where(valid, x, top)
+    """Where it is not `valid`, the row holds the highest value of its dtype."""
+    x = comparable(row)
     low = row_min(x, axis)  # a NaN ends up here, and no pass moves it
+    high = row_max(tl.where(valid, x, lowest(x)), axis)
     count = tl.cast(length, tl.int32)
     rank = ((count - 1) // 2).to(tl.float32)
-    value = value_of_rank(x, low, high, count.to(tl.float32), rank, bottom, top, axis)
+    value = value_of_rank(x, low, high, count.to(tl.float32), rank, axis)
     result = value.to(row.dtype)
     if row.dtype.is_floating():
         # Zeros and NaNs have several bit patterns: take those of the first.
         is_ambiguous = (value == 0) | (value != value)
         if any_row(is_ambiguous, axis):
             first = row_min(tl.where((x == value) | (x != x), position, count), axis)
-            bits = float_bits(x if row.dtype == x.dtype else row)
+            bits = float_bits(row)
             bits = row_sum(tl.where(valid & (position == first), bits, 0), axis).to(bits.dtype)
             result = bits.to(row.dtype, bitcast=True)
+    return result
+
+
+@triton.jit
+def median_of_few(row: tl.tuple) -> tl.tensor:
+    """Of (value, position) pairs, by insertion into the sorted lower half. NaN spreads to all."""
+    rank: tl.constexpr = (len(row) - 1) // 2
+    least = row[:0]
+    for i in tl.static_range(len(row)):
+        x = comparable(row[i][0])
+        merged = row[:0]
+        for j in tl.static_range(len(least)):
+            merged = merged + (minimum(least[j], x),)
+            x = maximum(least[j], x)
+        least = merged + (x,) if i <= rank else merged
+    value = least[rank]
+    result = value.to(row[0][0].dtype)
+    if result.dtype.is_floating():
+        # Zeros and NaNs have several bit patterns: take those of the first.
+        first = len(row)
+        for i in tl.static_range(len(row)):
+            x = comparable(row[i][0])
+            is_earlier = ((x == value) | (x != x)) & (row[i][1] < first)
+            result = tl.where(is_earlier, row[i][0], result)
+            first = tl.where(is_earlier, row[i][1], first)
     return result

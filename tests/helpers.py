@@ -1,0 +1,42 @@
+"""Graphs and plans from meta tensors, for the tests of single stages."""
+
+import torch
+
+from frontend.printer import format_graph
+from fusion import FusionDefinition
+from fusion.passes.bind import bind_sizes
+
+
+def meta(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def define(function, *inputs):
+    """`function(fd, *tensors)` returns the outputs."""
+    with FusionDefinition() as fd:
+        outputs = function(fd, *map(fd.from_pytorch, inputs))
+        for output in outputs if isinstance(outputs, tuple | list) else [outputs]:
+            fd.add_output(output)
+    return fd
+
+
+def bound(function, *inputs):
+    return bind_sizes(define(function, *inputs)._graph, [tuple(x.shape) for x in inputs])
+
+
+def lines(graph):
+    return format_graph(graph).splitlines()
+
+
+def plan(function, *inputs):
+    return define(function, *inputs).explain(inputs, target="h200")
+
+
+def only_kernel(function, *inputs):
+    (kernel,) = plan(function, *inputs).kernels
+    return kernel
+
+
+def centre(fd, x, y):
+    d = fd.ops.sub(x, y, alpha=2)
+    return d - fd.ops.median(d, 1, keepdim=True).values

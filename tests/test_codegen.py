@@ -1,0 +1,60 @@
+"""The text of kernels."""
+
+import torch
+
+from frontend.ops.pointwise import Pointwise, PointwiseOps
+from fusion.codegen.library import complete_source
+from fusion.codegen.spellings import SPELLINGS
+from tests.helpers import centre, meta, only_kernel, plan
+
+
+def test_every_row_of_the_table_has_a_spelling():
+    rows = [row for row in vars(PointwiseOps).values() if isinstance(row, Pointwise)]
+    assert rows
+    assert {row.primitive for row in rows} <= SPELLINGS.keys()
+
+
+def test_a_broadcast_kernel_reads_well():
+    source = only_kernel(lambda fd, a, b: a - b, meta(64, 512), meta(512)).source
+    assert source[source.index("def ") :].splitlines() == [
+        "def fused_sub(in0, in1, out0, x_size, size0):",
+        "    x_start = tl.program_id(0) * 512",
+        "    x = x_start + tl.arange(0, 512)",
+        "    x_mask0 = x < x_size",
+        "    t0 = tl.load(in0 + x, x_mask0, other=0)",
+        "    at0 = x % size0",
+        "    t1 = tl.load(in1 + at0, x_mask0, other=0)",
+        "    t2 = t0 - t1",
+        "    tl.store(out0 + x, t2, x_mask0)",
+    ]
+
+
+def test_only_called_device_functions_are_copied():
+    source = complete_source("tl.minimum(floored_rest(a, b))")
+    assert "def nonzero(" in source
+    assert "def minimum(" not in source
+
+
+def test_new_batch_sizes_reuse_the_code():
+    codes = {only_kernel(centre, *[meta(rows, 768)] * 2).code for rows in (7, 100, 768, 4096)}
+    assert len(codes) == 1
+
+
+def test_the_passes_over_a_long_row_share_their_code():
+    kernels = plan(lambda fd, x: fd.ops.median(x), meta(2**25)).kernels
+    assert len({kernel.code for kernel in kernels}) <= len(kernels) // 3
+
+
+def test_offsets_widen_only_when_they_must():
+    def is_wide(x):
+        return "tl.int64" in only_kernel(lambda fd, x: ~x, x).source
+
+    memory = meta(2**31 + 8, dtype=torch.uint8)
+    assert [is_wide(x) for x in (memory[: 2**30], memory, memory[:: 2**30])] == [False, True, True]
+
+
+def test_indices_that_nobody_uses_are_not_computed():
+    assert (
+        len([step for step in only_kernel(centre, *[meta(8, 64)] * 2).body.steps if step.is_fold])
+        == 1
+    )

@@ -1,0 +1,93 @@
+"""Kernels compile for a GPU that is not there, to wide loads and without spills."""
+
+import re
+
+import pytest
+import torch
+from torch import bfloat16, complex64, complex128, float32, int32
+
+from benchmarks.workloads import TARGETS
+from python_tests.helpers import ALL, REAL, name_of
+from python_tests.op_table import POINTWISE
+from tests.helpers import centre, define, meta, only_kernel, plan
+
+
+def load_widths(ptx):
+    """The bytes that each global load moves."""
+    loads = re.findall(r"ld\.global\S*?(?:\.v(\d))?\.b(\d+)", ptx)
+    return {int(count or 1) * int(bits) // 8 for count, bits in loads}
+
+
+@pytest.mark.parametrize("workload", TARGETS, ids=lambda workload: workload.title)
+def test_benchmark_kernels_load_16_bytes_and_do_not_spill(workload):
+    inputs = workload.make_inputs("meta")
+    kernels = workload.define(inputs).explain(inputs, target="h200").kernels
+    compiled = [kernel.compile() for kernel in kernels]
+    assert ".target sm_90" in compiled[0].ptx
+    assert load_widths(compiled[0].ptx) == {16}
+    assert all(0 < each.registers <= 255 and each.spill_bytes == 0 for each in compiled)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, bfloat16, complex64, complex128], ids=name_of)
+def test_an_odd_length_still_loads_16_bytes(dtype):
+    x = meta(1001, 1001, dtype=dtype)
+    assert 16 in load_widths(only_kernel(lambda fd, a, b: a * b, x, x).compile().ptx)
+
+
+def test_long_odd_rows_are_peeled_to_16_byte_loads():
+    kernel = only_kernel(lambda fd, x: fd.ops.aminmax(x, 1), meta(9000, 5001, dtype=bfloat16))
+    assert load_widths(kernel.compile().ptx) == {2, 16}
+
+
+def test_a_misaligned_tensor_is_not_loaded_in_vectors():
+    assert load_widths(only_kernel(lambda fd, x: -x, meta(4097)[1:]).compile().ptx) == {4}
+
+
+def test_several_stores_wider_than_the_load_compile():
+    def build(fd, x):
+        return x // 3, fd.ops.fmod(x, 3), x % 3
+
+    assert only_kernel(build, meta(4096, dtype=bfloat16)).compile().shared_bytes == 0
+
+
+def test_float32_arithmetic_is_ieee():
+    ptx = only_kernel(lambda fd, x: fd.ops.floor(x * x - x) / x, meta(4096)).compile().ptx
+    assert "div.rn.f32" in ptx
+    assert not re.search(r"\bfma\.|\.ftz|\.approx", ptx)
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=name_of)
+def test_every_pointwise_op_and_cast_compiles(dtype):
+    """The interpreter accepts text that the compiler does not."""
+
+    def build(fd, vector, single):
+        results = [fd.ops.cast(vector, target) for target in ALL]
+        for op in POINTWISE:
+            if dtype in op.dtypes:
+                pairs = [(vector, single), (single, vector)][: op.arity]
+                results += [getattr(fd.ops, op.name)(*pair[: op.arity]) for pair in pairs]
+        return results
+
+    assert only_kernel(build, meta(64, dtype=dtype), meta(dtype=dtype)).compile().cubin
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=name_of)
+def test_every_fold_compiles(dtype):
+    def build(fd, x):
+        return *fd.ops.median(x, 1), *fd.ops.aminmax(x, 1), fd.ops.sum(x, 1)
+
+    for shape in [(9, 5), (9, 50), (9, 300)]:
+        assert only_kernel(build, meta(*shape, dtype=dtype)).compile().cubin
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((2**31 + 5,), int32), ((900, 40001), bfloat16)])
+def test_medians_of_long_rows_compile(shape, dtype):
+    kernels = plan(lambda fd, x: fd.ops.median(x, -1), meta(*shape, dtype=dtype)).kernels
+    assert all(kernel.compile().spill_bytes == 0 for kernel in kernels)
+
+
+@pytest.mark.parametrize(("target", "architecture"), [("a100", "sm_80"), ("b200", "sm_100")])
+def test_other_cards(target, architecture):
+    inputs = [meta(64, 1024, dtype=float32)] * 2
+    (kernel,) = define(centre, *inputs).explain(inputs, target).kernels
+    assert f".target {architecture}" in kernel.compile().ptx

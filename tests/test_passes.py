@@ -1,0 +1,81 @@
+"""Each pass, from a graph to a printed graph."""
+
+import torch
+
+from frontend.ir import Locate, Median, Reduce
+from fusion.passes.bind import bind_out
+from fusion.passes.decode import decode_inputs
+from fusion.passes.order import lower_order_statistics
+from fusion.passes.simplify import simplify
+from fusion.passes.split import split_reductions
+from fusion.schedule.cards import CARDS
+from tests.helpers import bound, lines, meta
+
+
+def test_binding_fixes_shapes_and_sizes():
+    assert lines(bound(lambda fd, x: x * x.size(1), meta(2, 3, dtype=torch.int64))) == [
+        "v0: Int[2, 3] = input(position=0)",
+        "v1: Int[] = parameter(value=3)",
+        "v2: Int[2, 3] = mul(v0, v1)",
+        "output v2",
+    ]
+
+
+def test_out_tensors_become_inputs_that_are_written():
+    graph = bind_out(bound(lambda fd, x: -x, meta(3)), [(torch.float64, (3,))])
+    assert lines(graph)[1::2] == ["v1: Double[3] = input(position=1)", "output v2 into input 1"]
+    assert graph.returns == (1,)
+
+
+def test_decoding_widens_numbers_and_resolves_lazy_signs():
+    graph = bound(lambda fd, x, scale: x * scale, meta(3), meta())
+    assert lines(decode_inputs(graph, by_value={1}, conjugated=(), negated={0}))[1:5] == [
+        "v1: Double[] = input(position=1, form=scalar)",
+        "v2: Float[3] = neg(v0)",
+        "v3: Float[] = cast(v1)",
+        "v4: Float[3] = mul(v2, v3)",
+    ]
+
+
+def test_simplify_shares_equal_work_and_drops_copies():
+    graph = bound(lambda fd, x: fd.ops.set(x) ** 2 + fd.ops.amax(x * x, 0, True), meta(1, 3))
+    assert lines(simplify(graph))[1:] == [
+        "v1: Float[1, 3] = mul(v0, v0)",
+        "v2: Float[1, 3] = add(v1, v1)",
+        "output v2",
+    ]
+
+
+def test_simplify_folds_only_lossless_casts():
+    def there_and_back(start, between):
+        def build(fd, x):
+            return fd.ops.cast(fd.ops.cast(x, between), start)
+
+        return len(simplify(bound(build, meta(3, dtype=start))).nodes)
+
+    assert there_and_back(torch.half, torch.float32) == 1
+    assert there_and_back(torch.float32, torch.half) == 3
+
+
+def lowered_folds(length):
+    graph = lower_order_statistics(bound(lambda fd, x: fd.ops.median(x, 0), meta(length)))
+    return [type(n.op) for n in graph.nodes if isinstance(n.op, Median | Locate | Reduce)]
+
+
+def test_a_median_selects_in_registers_or_else_counts():
+    assert lowered_folds(32768) == [Median, Reduce]
+    assert set(lowered_folds(32769)) == {Reduce}
+
+
+def test_only_reductions_with_few_results_are_split():
+    def partial_shapes(shape, dim):
+        x = meta(*shape)
+        graph = bound(lambda fd, x: fd.ops.amax(x, dim), x)
+        graph = split_reductions(graph, {0: x.stride()}, CARDS["h200"])
+        return [n.shape for n in graph.nodes if isinstance(n.op, Reduce) and n.op.parts > 1]
+
+    assert partial_shapes((16384, 4096), 1) == partial_shapes((3, 500), None) == []
+    ((parts, columns),) = partial_shapes((16384, 4096), 0)
+    assert (parts > 4, columns) == (True, 4096)
+    ((rows, parts),) = partial_shapes((2, 2**24), 1)
+    assert (rows, parts > 100) == (2, True)
