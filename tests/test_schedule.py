@@ -62,7 +62,7 @@ def test_a_write_is_staged_only_if_it_could_overtake_a_read():
     assert kernels(lambda ops, x: x - ops.amax(x, 1)) == ["fused_amax_sub", "fused_copy"]
     assert kernels(lambda ops, x: x - ops.amax(x, 0, True) - ops.amax(x, 1, True)) == [
         "fused_amax",
-        "fused_sub_amax",
+        "fused_amax_sub",
     ]
 
 
