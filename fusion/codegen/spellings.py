@@ -42,7 +42,7 @@ class Spelling:
 SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
-    "order_key": Spelling("order_key({0})"),
+    "float_of_key": Spelling("float_of_key({0}, {type})"),
     "where": Spelling("tl.where({0}, {1}, {2})"),
     "real": Spelling(complex="{0}"),
     "imag": Spelling(complex="{1}"),

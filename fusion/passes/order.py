@@ -1,12 +1,12 @@
 """Lowers order statistics to what kernels do: selection in registers, maps and reductions."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import accumulate
 
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import SIGNED_OF_SIZE, extremes
+from frontend.dtypes import SIGNED_OF_SIZE, arithmetic_dtype, extremes
 from frontend.ir import Dims, Graph, Iota, Locate, Median, Node, Parameter, rewrite
 from fusion.schedule.tiles import fits_in_registers
 
@@ -23,29 +23,59 @@ def _lowered(node: Node) -> Node:
         return node
     build, dims, x = Builder(node.origin), node.op.dims, node.operands[0]
     shape = tuple(size if dim in dims else 1 for dim, size in enumerate(x.shape))
-    position = build.leaf(
-        Iota(dims), torch.int32 if node.fold_length < 2**31 else torch.int64, shape
-    )
+    counts_in = torch.int32 if node.fold_length < 2**31 else torch.int64
+    position = build.leaf(Iota(dims), counts_in, shape)
     if isinstance(node.op, Locate):
         found = build.compare("eq", *(_bits(build, operand) for operand in node.operands))
         return build.cast(_first(build, found, position, dims), node.dtype)
     if fits_in_registers(node.fold_length, x.dtype):
         return replace(node, operands=(x, position))
-    rank = build.leaf(Parameter((node.fold_length - 1) // 2), position.dtype)
-    if not x.dtype.is_floating_point:
-        return build.cast(_key_of_rank(build, x, rank, dims), x.dtype)
-    key = build.map("order_key", x, dtype=SIGNED_OF_SIZE[x.dtype.itemsize])
-    highest = build.reduce("maximum", key, dims)
-    has_nan = build.compare("eq", highest, build.constant(extremes(key.dtype)[1], key.dtype))
-    of_rank = build.cast(_key_of_rank(build, key, rank, dims), key.dtype)
-    chosen = build.map("where", has_nan, highest, of_rank)
-    # Keys forget a zero's sign and a NaN's payload, so fetch the element itself.
-    first = _first(build, build.compare("eq", key, chosen), position, dims)
-    bits = _bits(build, x)
-    only = build.map(
-        "where", build.compare("eq", position, first), bits, build.constant(0, bits.dtype)
-    )
+    rank = build.leaf(Parameter((node.fold_length - 1) // 2), counts_in)
+    if x.dtype.is_floating_point:
+        return _long_float_median(build, x, rank, position, dims)
+    wide = build.cast(x, torch.promote_types(x.dtype, torch.int32))
+    return build.cast(_search(build, wide, rank, dims, x.dtype, lambda key: key), x.dtype)
+
+
+def _long_float_median(build: Builder, x: Node, rank: Node, position: Node, dims: Dims) -> Node:
+    wide, keys = build.cast(x, arithmetic_dtype(x.dtype)), SIGNED_OF_SIZE[x.dtype.itemsize]
+
+    def value_of(key: Node) -> Node:
+        value = build.map("float_of_key", build.cast(key, keys), dtype=x.dtype)
+        return build.cast(value, wide.dtype)
+
+    highest = build.reduce("maximum", wide, dims)
+    value = _search(build, wide, rank, dims, keys, value_of)
+    value = build.map("where", build.compare("ne", highest, highest), highest, value)
+    # Zeros and NaNs have several bit patterns, so fetch the element itself.
+    is_equal, is_nan = build.compare("eq", wide, value), build.compare("ne", wide, wide)
+    first = _first(build, build.map("bitwise_or", is_equal, is_nan), position, dims)
+    is_first = build.compare("eq", position, first)
+    only = build.map("where", is_first, _bits(build, x), build.constant(0, keys))
     return build.map("bitcast", build.reduce("add", only, dims), dtype=x.dtype)
+
+
+def _search(
+    build: Builder,
+    x: Node,
+    rank: Node,
+    dims: Dims,
+    keys: torch.dtype,
+    value_of: Callable[[Node], Node],
+) -> Node:
+    """The least value with more than `rank` elements up to it, from its key's top bits down."""
+    bits = BITS_PER_PASS if keys == torch.bool else 8 * keys.itemsize
+    dtype = torch.promote_types(keys, torch.int32)
+    # Parameters and not constants, so that the passes share their compiled kernels.
+    low, one = build.leaf(Parameter(int(extremes(keys)[0])), dtype), build.constant(1, dtype)
+    for shift in reversed(range(0, bits, BITS_PER_PASS)):
+        step, candidate = build.leaf(Parameter(1 << shift), dtype), low
+        for _ in range(2**BITS_PER_PASS - 1):
+            candidate = build.map("add", candidate, step)
+            is_below = build.compare("le", x, value_of(build.map("sub", candidate, one)))
+            below = build.reduce("add", build.cast(is_below, rank.dtype), dims)
+            low = build.map("where", build.compare("le", below, rank), candidate, low)
+    return value_of(low)
 
 
 def _bits(build: Builder, node: Node) -> Node:
@@ -57,21 +87,3 @@ def _bits(build: Builder, node: Node) -> Node:
 def _first(build: Builder, found: Node, position: Node, dims: Dims) -> Node:
     nowhere = build.constant(extremes(position.dtype)[1], position.dtype)
     return build.reduce("minimum", build.map("where", found, position, nowhere), dims)
-
-
-def _key_of_rank(build: Builder, key: Node, rank: Node, dims: Dims) -> Node:
-    """The greatest number with at most `rank` keys below it, found from its top bits down."""
-    is_bool = key.dtype == torch.bool
-    lowest = 0 if is_bool else torch.iinfo(key.dtype).min
-    bits = BITS_PER_PASS if is_bool else 8 * key.dtype.itemsize
-    key = build.cast(key, torch.promote_types(key.dtype, torch.int32))
-    # Parameters and not constants, so that the passes share one compiled kernel.
-    low = build.leaf(Parameter(lowest), key.dtype)
-    for shift in reversed(range(0, bits, BITS_PER_PASS)):
-        steps = [build.leaf(Parameter(1 << shift), key.dtype)] * (2**BITS_PER_PASS - 1)
-        _, *thresholds = accumulate(steps, lambda a, b: build.map("add", a, b), initial=low)
-        for threshold in thresholds:
-            is_below = build.cast(build.compare("lt", key, threshold), rank.dtype)
-            holds = build.compare("le", build.reduce("add", is_below, dims), rank)
-            low = build.map("where", holds, threshold, low)
-    return low

@@ -84,8 +84,8 @@ def _reduction_nest(
     inner = [within, rows] if work.columns > 1 else [rows, within]
     loops = [Loop("part", body.part, 1, Role.GRID), *inner]
     one_row_each = role is Role.LOOPED and chosen.kept == 1 and not body.part
-    peels = one_row_each and not work.is_aligned and _is_peelable(widest, within)
-    peeled = widest.offset if peels else None
+    peels = one_row_each and work.sweeps == 1 and not work.is_aligned
+    peeled = widest.offset if peels and _is_peelable(widest, within) else None
     return Nest(tuple(loop for loop in loops if loop.axes), chosen.warps, vector, peeled)
 
 

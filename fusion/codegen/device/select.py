@@ -44,14 +44,20 @@ def float_bits(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def order_key(x: tl.tensor) -> tl.tensor:
-    """An int that orders as the float does. Both zeros give 0, and every NaN the highest int."""
-    width: tl.constexpr = x.dtype.primitive_bitwidth
-    highest: tl.constexpr = 2 ** (width - 1) - 1
-    infinity: tl.constexpr = highest + 1 - 2**x.dtype.fp_mantissa_width
+def key_of_float(x: tl.tensor) -> tl.tensor:
+    """An int that orders as the float does. Both zeros give 0."""
     bits = float_bits(x)
-    size = bits & highest
-    return tl.where(size > infinity, highest, tl.where(bits < 0, 0 - size, size))
+    size = bits & bits.dtype.get_int_max_value()
+    return tl.where(bits < 0, 0 - size, size)
+
+
+@triton.jit
+def float_of_key(key: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Keys beyond those of the infinities give the infinities."""
+    sign: tl.constexpr = key.dtype.get_int_min_value()
+    infinity: tl.constexpr = -sign - 2**dtype.fp_mantissa_width
+    size = tl.where((key > infinity) | (key < -infinity), infinity, tl.abs(key))
+    return (size | (key & sign)).to(dtype, bitcast=True)
 
 
 @triton.jit
@@ -86,10 +92,8 @@ def next_above(x: tl.tensor) -> tl.tensor:
 def halfway_in_order(low: tl.tensor, high: tl.tensor) -> tl.tensor:
     """Halves the number of representable values from `low` to `high`."""
     if low.dtype.is_floating():
-        a, b = order_key(low), order_key(high)
-        key = (a & b) + ((a ^ b) >> 1)
-        size = tl.abs(key).to(low.dtype, bitcast=True)
-        return tl.where(key < 0, size * -1.0, size)
+        a, b = key_of_float(low), key_of_float(high)
+        return float_of_key((a & b) + ((a ^ b) >> 1), low.dtype)
     else:
         return (low & high) + ((low ^ high) >> 1)
 
