@@ -1,11 +1,18 @@
 """Index maps, cuts and loop nests."""
 
+from dataclasses import astuple
+
 import pytest
 import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
+from frontend.dtypes import SIGNED_OF_SIZE
+from fusion.schedule.cards import CARDS
 from fusion.schedule.indexing import ZERO, Axis, Linear, offset_of
 from fusion.schedule.layout import memory_order
 from fusion.schedule.nest import Role
+from fusion.schedule.tiles import Work, fits_in_registers, reduction_tiles
 from tests.helpers import centre, meta, only_kernel, plan
 
 
@@ -78,6 +85,32 @@ def test_a_write_is_staged_only_if_it_could_overtake_a_read():
 def test_a_reduction_tiles_in_memory_order(x, roles):
     nest = only_kernel(lambda fd, x: fd.ops.amax(x, 1), x).nest
     assert [loop.role for loop in nest.loops] == roles
+
+
+SIZES = st.builds(
+    lambda power, less: max(2**power - less, 1), st.integers(0, 24), st.integers(0, 3)
+)
+
+
+@settings(max_examples=500)
+@given(
+    st.builds(
+        Work,
+        kept=SIZES,
+        reduced=SIZES.filter(lambda size: size > 1),
+        columns=SIZES,
+        itemsize=st.sampled_from([1, 2, 4, 8]),
+        is_aligned=st.booleans(),
+        sweeps=st.integers(1, 3),
+        selects=st.booleans(),
+    )
+)
+def test_any_work_gets_tiles_that_triton_takes(work):
+    assume(not work.selects or fits_in_registers(work.reduced, SIGNED_OF_SIZE[work.itemsize]))
+    tiles = reduction_tiles(work, CARDS["h200"])
+    assert [size.bit_count() for size in astuple(tiles)] == [1, 1, 1]
+    assert tiles.kept * tiles.reduced <= 32 * tiles.warps * 64
+    assert tiles.reduced == 1 or tiles.reduced >= work.reduced or not work.selects
 
 
 def test_operands_of_two_orders_get_square_tiles():

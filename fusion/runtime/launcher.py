@@ -27,8 +27,7 @@ class _Parameters(threading.local):
         start = ctypes.addressof(self.values)
         self._addresses = (ctypes.c_void_p * count)(*range(start, start + 8 * count, 8))
         self.address = ctypes.addressof(self._addresses)
-        # A thread that has not used CUDA yet has none.
-        self.has_context = bool(int(driver.cuCtxGetCurrent()[1] or 0))
+        self.has_context = False  # a thread has none until it uses CUDA
 
 
 _parameters = _Parameters()
@@ -54,6 +53,7 @@ class CudaLaunch:
         else:
             with _context_of(self._device):
                 status = driver.cuLaunchKernel(*self._setup, stream, parameters.address, 0)
+            parameters.has_context = int(_checked(driver.cuCtxGetCurrent())) != 0
         if status[0]:
             _checked(status)
 
