@@ -64,6 +64,8 @@ class Builder:
 
     def reduce(self, combine: Combine, node: Node, dims: Dims) -> Node:
         """The `Reduce` primitive is left with real numbers of 32 bits or more."""
+        if not dims:
+            return node
         if node.dtype.is_complex:
             return self.complex(*(self.reduce(combine, part, dims) for part in self.parts(node)))
         wide = arithmetic_dtype(node.dtype)

@@ -67,9 +67,7 @@ class Squeeze:
 
 @dataclass(frozen=True)
 class Iota:
-    """Counts through these dims in row-major order."""
-
-    dims: Dims
+    """Counts through its own elements in row-major order."""
 
 
 @dataclass(frozen=True)

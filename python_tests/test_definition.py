@@ -266,6 +266,22 @@ def test_execute_errors_come_before_any_write(change, error, message, backend):
     assert not x.any()
 
 
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"out": [None]}, TypeError, r"out\[0\] must be a tensor"),
+        ({"out": torch.ones(2)}, TypeError, "out must be a list"),
+        ({"backend": ["torch"]}, ValueError, "backend"),
+        ({"device": [0]}, TypeError, "device must be an int"),
+        ({"device": "gpu"}, FusionError, "got 'gpu'"),
+        ({"device": -1}, FusionError, "got -1"),
+    ],
+)
+def test_bad_options(options, error, message):
+    with pytest.raises(error, match=f"^execute: .*{message}"):
+        run(lambda fd, x: -x, tensor([1, 2]), **options)
+
+
 def test_one_back_end_never_stands_in_for_another(monkeypatch):
     x = torch.ones(2)
     with pytest.raises(ValueError, match="got 'eager'"):

@@ -46,6 +46,19 @@ def test_large_writes_in_place_do_not_race(shape, layout):
         assert_matches(result, wanted)
 
 
+@pytest.mark.parametrize("wide", [torch.float32, torch.float64, torch.complex128], ids=name_of)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_several_wide_outputs_of_an_odd_narrow_input(wide, layout):
+    a = random_tensor((256, 256), wide)
+    b = laid_out(random_tensor((257, 256), torch.bfloat16), layout)[:256]
+    for build in (
+        lambda fd, a, b: (a + b, a - b),
+        lambda fd, a, b: (a + b, a - b, fd.ops.amax(b, 0)),
+    ):
+        for result, wanted in zip(run(build, a, b), (a + b, a - b, b.amax(0)), strict=False):
+            assert_matches(result, wanted)
+
+
 def test_more_than_2_to_the_31_elements():
     x = torch.zeros(2**31 + 8, dtype=torch.uint8, device="cuda")
     x[2**30 :], x[-1] = 5, 9

@@ -169,6 +169,15 @@ CASES = {
         [T([1 + 1j], complex64), T([complex(inf, 0)], complex64)],
         [T([complex(-inf, 1)], complex64)] * 2,
     ),
+    "constant exponents take the short way": (
+        lambda ops, x, z: [x**0.5, x**-0.5, x**-1, x**-2, x**3, z**1, z**-1, z**2],
+        [T([-0.0, -inf, 4]), T([1j], complex64)],
+        [
+            *map(T, [[-0.0, nan, 2], [-inf, nan, 0.5], [-inf, -0.0, 0.25], [inf, 0, 1 / 16]]),
+            T([-0.0, -inf, 64]),
+            *(T([value], complex64) for value in (1j, -1j, -1)),
+        ],
+    ),
     "complex values near overflow": (
         lambda ops, z: [abs(z), z / z],
         [T([complex(3 * 2.0**100, 4 * 2.0**100)], complex64)],
@@ -191,8 +200,8 @@ CASES = {
     ),
     "0-d tensors": (
         lambda ops, x: [*ops.aminmax(x, 0, True), *ops.median(x, -1, True), ops.sum(x, [3])],
-        [T(2.5)],
-        [T(2.5), T(2.5), T(2.5), I(0), T(2.5)],
+        [T(-0.0)],
+        [T(-0.0), T(-0.0), T(-0.0), I(0), T(-0.0)],
     ),
     "an expanded dim has its full size": (
         lambda ops, x: [ops.sum(x, 1), ops.sum(x), *ops.median(x, 1), *ops.median(x, 0)],

@@ -165,6 +165,7 @@ BAD_OUTS = {
     r"out\[2\] .* kind .* Int32 for a Float": lambda good: [good.int()],
     r"out\[2\] .* expanded": lambda good: [good.new_zeros(1).expand(4)],
     r"out\[1\] and out\[2\] share memory": lambda good: [good],
+    r"out\[2\] must be resized.* grad": lambda good: [good.new_empty(0).requires_grad_()],
     r"one device.* out\[2\] on meta": lambda good: [good.to("meta")],
 }
 
@@ -176,6 +177,21 @@ def test_a_bad_out_is_refused_before_anything_is_written(message, backend):
     with pytest.raises(FusionError, match=message):
         run(lambda fd, x: [x + 1, x + 2, x + 3], tensor([1] * 4), out=out, backend=backend)
     assert (empty.tolist(), good.tolist()) == ([], [0] * 4)
+
+
+def test_one_empty_out_cannot_take_two_results(backend):
+    empty = tensor([])
+    with pytest.raises(FusionError, match="passed twice"):
+        run(lambda fd, x: [x + 1, x + 2], tensor([1, 2]), out=[empty, empty], backend=backend)
+    assert empty.shape == (0,)
+
+
+def test_inference_tensors_are_written(backend):
+    with torch.inference_mode():
+        x, out = tensor([1, 2]), tensor([])
+    run(into_first(lambda ops, x: x + 1), x, backend=backend)
+    run(lambda fd, x: -x, x, out=[out], backend=backend)
+    assert (x.tolist(), out.tolist()) == ([2, 3], [-2, -3])
 
 
 def test_bad_aliases_are_refused(backend):

@@ -50,6 +50,13 @@ def test_several_stores_wider_than_the_load_compile():
     assert only_kernel(build, meta(4096, dtype=bfloat16)).compile().shared_bytes == 0
 
 
+def test_short_runs_claim_no_alignment():
+    a, b = meta(64, 64, dtype=complex128), meta(64, 65)[:, :64].T
+    assert (
+        "ld.global.v4.b32" not in only_kernel(lambda fd, a, b: (a + b, a - b), a, b).compile().ptx
+    )
+
+
 def test_float32_arithmetic_is_ieee():
     ptx = only_kernel(lambda fd, x: fd.ops.floor(x * x - x) / x, meta(4096)).compile().ptx
     assert "div.rn.f32" in ptx

@@ -38,7 +38,7 @@ def test_decoding_widens_numbers_and_resolves_lazy_signs():
 
 
 def test_simplify_shares_equal_work_and_drops_copies():
-    graph = bound(lambda fd, x: fd.ops.set(x) ** 2 + fd.ops.amax(x * x, 0, True), meta(1, 3))
+    graph = bound(lambda fd, x: fd.ops.set(x) * x + fd.ops.amax(x * x, 0, True), meta(1, 3))
     assert lines(simplify(graph))[1:] == [
         "v1: Float[1, 3] = mul(v0, v0)",
         "v2: Float[1, 3] = add(v1, v1)",

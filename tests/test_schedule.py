@@ -73,6 +73,22 @@ def test_a_write_is_staged_only_if_it_could_overtake_a_read():
     ]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_writes_in_place_are_ordered_to_need_no_temporary(step):
+    def build(fd, x, y):
+        for value, target in [(x - y, x), (y - x - fd.ops.sum(x), y)][::step]:
+            fd.add_output(value, alias_input=target)
+        return []
+
+    x = meta(4096, 4096)
+    assert "fused_copy" not in [kernel.code.name for kernel in plan(build, x, x).kernels]
+
+
+def test_outputs_of_one_size_share_a_kernel():
+    inputs = [meta(10 + at % 12) for at in range(120)]
+    assert len(plan(lambda fd, *xs: [x + 1 for x in xs], *inputs).kernels) == 12
+
+
 @pytest.mark.parametrize(
     ("x", "roles"),
     [

@@ -9,7 +9,7 @@ import torch
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, DataType, Kind, arithmetic_dtype, as_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Node
+from frontend.ir import Constant, Node
 from frontend.ops.base import ANY, REAL, OpFamily, check_kind
 from frontend.promotion import Promotion, Tier, promote
 from frontend.values import Operand, Val
@@ -24,6 +24,21 @@ def _to_bool(dtype: torch.dtype) -> torch.dtype:
     return torch.bool
 
 
+def _constant_power(build: Builder, base: Node, exponent: Node) -> Node | None:
+    """The exponents that torch too takes the short way, which is faster and more exact."""
+    power = exponent.op.value if isinstance(exponent.op, Constant) and not exponent.shape else None
+    is_inverse = power in (-0.5, -1, -2) and kind_of(base.dtype) >= Kind.FLOAT
+    power = -power if power and is_inverse else power
+    if power == 0.5 and not base.dtype.is_complex:
+        result = build.map("sqrt", base)
+    elif power in (1, 2, 3):
+        result = build.map("set", base) if power == 1 else build.map("mul", base, base)
+        result = build.map("mul", result, base) if power == 3 else result
+    else:
+        return None
+    return build.map("div", build.constant(1, base.dtype), result) if is_inverse else result
+
+
 @dataclass
 class Pointwise:
     """A row of the table. As a class attribute it becomes the method of its name."""
@@ -33,6 +48,7 @@ class Pointwise:
     accepts: frozenset[Kind]  # of the promoted operands
     result: Callable[[torch.dtype], torch.dtype] = lambda dtype: dtype
     primitive: str = ""  # where it is not the op's own name
+    shortcut: Callable[..., Node | None] = lambda build, *operands: None
     name: str = field(init=False)
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -50,7 +66,8 @@ class Pointwise:
         check_kind(self.name, kind_of(dtype), self.accepts, *(value.node for value in values))
         wide = arithmetic_dtype(dtype)
         nodes = [build.cast(value.node, wide) for value in values]
-        node = build.map(self.primitive, *nodes, dtype=self.result(wide))
+        node = self.shortcut(build, *nodes)
+        node = node or build.map(self.primitive, *nodes, dtype=self.result(wide))
         return ops._like(values, build.cast(node, self.result(dtype)))
 
 
@@ -70,7 +87,7 @@ class PointwiseOps(OpFamily):
     fmod = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
     mod = Pointwise(2, Promotion.COMMON, REAL_NUMBERS, primitive="fmod")
     remainder = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
-    pow = Pointwise(2, Promotion.COMMON, NUMBERS)
+    pow = Pointwise(2, Promotion.COMMON, NUMBERS, shortcut=_constant_power)
     minimum = Pointwise(2, Promotion.COMMON, REAL)
     maximum = Pointwise(2, Promotion.COMMON, REAL)
 

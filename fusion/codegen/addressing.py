@@ -45,7 +45,8 @@ class Addressing:
         if loop.role is not Role.RESIDENT:
             text = f"{loop.name}_start + {text}"
         if nest.run and loop is nest.loops[-1]:
-            text = f"tl.max_contiguous({text}, {min(nest.run, loop.tile)})"
+            run = min(nest.run, loop.tile)  # Triton takes a divisibility to hold for every run
+            text = f"tl.max_contiguous(tl.multiple_of({text}, {run}), {run})"
         if len(nest.tiled) == 1:
             return text
         return f"({text})[{', '.join(':' if other is loop else 'None' for other in nest.tiled)}]"
@@ -78,7 +79,9 @@ class Addressing:
         terms = (term for loop in self._nest.loops for term in self._terms(loop, offset))
         text = " + ".join(terms) or "0"
         return (
-            f"tl.multiple_of({text}, {self._nest.vector})" if offset == self._nest.peeled else text
+            f"tl.multiple_of({text}, {self._nest.run or self._nest.vector})"
+            if offset == self._nest.peeled
+            else text
         )
 
     def _terms(self, loop: Loop, offset: Linear) -> Iterator[str]:

@@ -55,6 +55,7 @@ SPELLINGS = {
     "floor": Spelling("{0}", float="tl.floor({0})"),
     "round": Spelling("{0}", float="libdevice.rint({0})"),
     "trunc": Spelling("{0}", float="libdevice.trunc({0})"),
+    "sqrt": Spelling("square_root({0})"),
     "add": Spelling("{0} + {1}", bool="{0} | {1}"),
     "sub": Spelling("{0} - {1}"),
     "mul": Spelling("{0} * {1}", bool="{0} & {1}", complex="complex_multiply({all})"),

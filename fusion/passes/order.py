@@ -24,7 +24,7 @@ def _lowered(node: Node) -> Node:
     build, dims, x = Builder(node.origin), node.op.dims, node.operands[0]
     shape = tuple(size if dim in dims else 1 for dim, size in enumerate(x.shape))
     counts_in = torch.int32 if node.fold_length < 2**31 else torch.int64
-    position = build.leaf(Iota(dims), counts_in, shape)
+    position = build.leaf(Iota(), counts_in, shape)
     if isinstance(node.op, Locate):
         found = build.compare("eq", *(_bits(build, operand) for operand in node.operands))
         return build.cast(_first(build, found, position, dims), node.dtype)

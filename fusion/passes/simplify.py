@@ -36,10 +36,6 @@ def _simplified(node: Node) -> Node:
             return source if is_round_trip else node
         case Map("neg"), (Node(Constant(float(value))),):
             return build.constant(-value, node.dtype, node.shape)
-        case Map("pow"), (base, Node(Constant(2), shape=())):
-            return build.map("mul", base, base)
-        case Map("pow"), (base, Node(Constant(3), shape=())):
-            return build.map("mul", build.map("mul", base, base), base)
         case Locate(), _ if node.fold_length == 1:
             return build.constant(0, node.dtype, node.shape)
         case Fold(), (operand, *_) if node.fold_length == 1:

@@ -1,8 +1,10 @@
 """One kind of call, checked: a graph bound to the facts of its arguments."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -10,7 +12,7 @@ from frontend.errors import FusionError
 from frontend.ir import Graph, Input, Output, Shape
 from fusion.passes.bind import bind_out, bind_sizes, convert_to_destinations, results_of
 from fusion.runtime.facts import Facts, TensorFacts, check_inputs, check_tensor
-from fusion.runtime.overlap import Meetings, overlaps_itself, share_memory
+from fusion.runtime.overlap import Meetings, find_meetings, overlaps_itself, share_memory
 from fusion.runtime.placement import common_device
 from fusion.schedule.hazards import Overlaps
 from fusion.schedule.layout import span
@@ -54,6 +56,20 @@ class Call:
                 overlaps[(a, b) if a in self.destinations else (b, a)] = distance
         return overlaps
 
+    def resize_outs(self, arguments: Sequence[Any]) -> None:
+        """Checks first, so that a refused call has changed nothing."""
+        self.overlaps(find_meetings(arguments, self.spans, self.destinations))
+        places = Counter(id(arguments[position]) for position in self.tensors)
+        for position, shape in self.resizes.items():
+            if arguments[position].requires_grad or places[id(arguments[position])] > 1:
+                raise FusionError(
+                    f"execute: {self.names[position]} must be resized to {list(shape)}, "
+                    "so it must not require grad or be passed twice"
+                )
+        with torch.inference_mode():
+            for position, shape in self.resizes.items():
+                arguments[position].resize_(shape)
+
     def graph_for(self, overlaps: Overlaps) -> Graph:
         """An input that is returned as it is needs a copy if another's write reaches into it."""
         graph = self.graph
@@ -72,7 +88,7 @@ def bind_call(graph: Graph, inputs: Sequence[Facts], out: Sequence[Facts] | None
     names += [f"out[{at}]" for at in range(len(out or ()))]
     tensors = {}
     for position, facts in enumerate([*inputs, *(out or ())]):
-        if isinstance(facts, TensorFacts) or position >= len(inputs):
+        if isinstance(facts, TensorFacts):
             tensors[position] = check_tensor(names[position], facts)
     shapes = [tensors[at].shape if at in tensors else () for at in range(len(inputs))]
     graph = bind_sizes(graph, shapes)

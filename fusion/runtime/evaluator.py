@@ -41,9 +41,10 @@ class Evaluator:
                 del values[operand]
         # Copies first: a value may be a view of an input, or of another output.
         results = [values[output.value].detach().clone() for output in graph.outputs]
-        for output, result in zip(graph.outputs, results, strict=True):
-            if output.destination is not None:
-                arguments[output.destination].copy_(result)
+        with torch.inference_mode():  # like a kernel, this writes any tensor
+            for output, result in zip(graph.outputs, results, strict=True):
+                if output.destination is not None:
+                    arguments[output.destination].copy_(result)
         places = arguments + results
         return [places[position] for position in graph.returns]
 

@@ -9,9 +9,9 @@ import torch
 from frontend.ir import Graph, Input
 from fusion.runtime.call import Call, bind_call
 from fusion.runtime.evaluator import Evaluator
-from fusion.runtime.facts import Fingerprint, facts_of, fingerprint, flatten
+from fusion.runtime.facts import Fingerprint, check_out, facts_of, fingerprint, flatten
 from fusion.runtime.overlap import Meetings, find_meetings
-from fusion.runtime.placement import DeviceLike, check_backend, place
+from fusion.runtime.placement import DeviceLike, check_options, place
 from fusion.runtime.plan import Plan
 from fusion.runtime.planner import make_plan
 from fusion.runtime.runner import PlanRunner
@@ -40,14 +40,19 @@ class Executor:
         arguments = flatten(inputs)
         first_out = None
         if out is not None:
-            if not isinstance(out, list | tuple):
-                raise TypeError(f"execute: out must be a list of tensors; got {type(out).__name__}")
+            check_out(out)
             first_out = len(arguments)
             arguments.extend(out)
         current = None
         if self._follows_current_device and torch.cuda.is_initialized():
             current = torch.cuda.current_device()
-        return self._runner(fingerprint(arguments), first_out, device, backend, current)(arguments)
+        if device is not None or backend is not None:
+            check_options(device, backend)
+        runner = self._runner(fingerprint(arguments), first_out, device, backend, current)
+        if isinstance(runner, Call):
+            runner.resize_outs(arguments)
+            return self.execute(arguments[:first_out], out, device, backend)
+        return runner(arguments)
 
     def explain(self, inputs: Iterable[Any], target: str | None) -> Plan:
         arguments = flatten(inputs)
@@ -72,11 +77,13 @@ def _prepare(
     device: DeviceLike,
     backend: str | None,
     current_device: int | None,  # only as part of the cache's key
-) -> Runner:
-    check_backend(backend)
+) -> Runner | Call:
+    """The call alone if it has `out=` tensors to resize, after which it is another call."""
     given = facts_of(facts)
     call = bind_call(graph, given[:first_out], None if first_out is None else given[first_out:])
     build = partial(_build_runner, call, *place(call.device, device, backend))
+    if call.resizes:
+        return call
     if not call.destinations:
         return build(())
     build = lru_cache(CACHED_OVERLAPS)(build)  # type: ignore[assignment]
@@ -87,14 +94,7 @@ def _prepare(
         torch.autograd.graph.increment_version([arguments[at] for at in call.destinations])
         return results
 
-    def resize_and_run(arguments: list[Any]) -> list[torch.Tensor]:
-        call.overlaps(find_meetings(arguments, call.spans, call.destinations))  # may raise
-        for position, shape in call.resizes.items():
-            arguments[position].resize_(shape)
-        resized = fingerprint(arguments)
-        return _prepare(graph, resized, first_out, device, backend, current_device)(arguments)
-
-    return resize_and_run if call.resizes else run_in_place
+    return run_in_place
 
 
 def _build_runner(call: Call, device: torch.device, backend: str, meetings: Meetings) -> Runner:

@@ -40,6 +40,14 @@ def flatten(inputs: Iterable[Any]) -> list[Any]:
     return flat
 
 
+def check_out(out: object) -> None:
+    if not isinstance(out, (list, tuple)):
+        raise TypeError(f"execute: out must be a list of tensors; got {type(out).__name__}")
+    for position, item in enumerate(out):
+        if not isinstance(item, torch.Tensor):
+            raise TypeError(f"execute: out[{position}] must be a tensor; got {type(item).__name__}")
+
+
 def fingerprint(arguments: list[Any]) -> Fingerprint:
     """Runs on every call, hence the plain tuples. Turns NumPy numbers into Python's, in place."""
     facts: list[object] = []
@@ -86,9 +94,7 @@ def check_inputs(declared: Sequence[Node], given: Sequence[Facts]) -> None:
             raise FusionError(f"execute: input {position} {problem}")
 
 
-def check_tensor(name: str, facts: Facts) -> TensorFacts:
-    if not isinstance(facts, TensorFacts):
-        raise TypeError(f"execute: {name} must be a tensor; got {facts.__name__}")
+def check_tensor(name: str, facts: TensorFacts) -> TensorFacts:
     if facts.dtype not in DATA_TYPES:
         raise FusionError(f"execute: {name} has dtype {facts.dtype}, which is not supported")
     if facts.type.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:

@@ -72,7 +72,9 @@ class _Libdevice:
 
         def call(*operands: Any) -> Any:
             widest = max(operands, key=lambda operand: len(operand.shape))
-            data = function(*(operand.handle.data for operand in operands))
+            # Copies, or NumPy takes a power of one exponent by a shortcut with other edge cases.
+            arrays = np.broadcast_arrays(*(operand.handle.data for operand in operands))
+            data = function(*map(np.array, arrays))
             shape = list(data.shape)
             return _tensor(
                 data, tl.block_type(widest.dtype, shape) if widest.shape else widest.type

@@ -10,12 +10,14 @@ DeviceLike = int | str | torch.device | None
 BACKENDS = {"triton": ("cuda",), "interpreter": ("cpu",), "torch": ("cuda", "cpu")}
 
 
-def check_backend(backend: object) -> None:
-    if backend is not None and backend not in BACKENDS:
+def check_options(device: object, backend: object) -> None:
+    if backend not in (None, *BACKENDS):
         raise ValueError(
             f"execute: backend (or FUSION_BACKEND) must be one of {', '.join(BACKENDS)}; "
             f"got {backend!r}"
         )
+    if not isinstance(device, DeviceLike):
+        raise TypeError(f"execute: device must be an int, a str or a torch.device; got {device!r}")
 
 
 def common_device(devices: Mapping[str, torch.device]) -> torch.device | None:
@@ -55,7 +57,12 @@ def place(
 def _as_device(requested: DeviceLike) -> torch.device | None:
     if requested is None:
         return None
-    device = torch.device("cuda", requested) if type(requested) is int else torch.device(requested)
+    try:
+        device = torch.device(f"cuda:{requested}" if isinstance(requested, int) else requested)
+    except RuntimeError:
+        raise FusionError(
+            f'execute: device must name one, like 0, "cuda:0" or "cpu"; got {requested!r}'
+        ) from None
     if device.type == "cpu" or (device.type == "cuda" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):

@@ -4,16 +4,20 @@ Only the results of folds, and values as small that follow from them, ever pass 
 Everything else is computed again where it is needed, so no full-size temporary is allocated.
 """
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from frontend.ir import Fold, Node, walk
 from fusion.schedule.body import Body
 from fusion.schedule.layout import Buffer, Layouts
-from fusion.schedule.trace import BufferOf, Write, trace
+from fusion.schedule.trace import Refusal, Write, trace
 
-# A value is offered to this many of the kernels that could take it, so that planning stays fast.
+# Each offer of a value to a kernel traces that kernel again. These keep planning linear.
 MAX_OFFERS = 8
+MAX_WRITES = 32
+
+SharedMemory = Collection[tuple[int | None, int | None]]  # (destination, argument) pairs
 
 
 @dataclass(frozen=True)
@@ -22,77 +26,116 @@ class Group:
     why_cut: str = ""  # why it is not part of an earlier kernel
 
 
-@dataclass
-class _Draft:
-    why_cut: str
-    writes: list[Write] = field(default_factory=list)
-    reads: set[Node] = field(default_factory=set)
-
-
 def partition(
-    writes: Sequence[Write],
-    inputs: Mapping[Node, Buffer],
-    layouts: Layouts,
-    overlaps: Container[tuple[int | None, int | None]],
+    writes: Sequence[Write], inputs: Mapping[Node, Buffer], layouts: Layouts, shared: SharedMemory
 ) -> list[Group]:
-    """Kernels in launch order. `overlaps` holds (destination, argument) pairs that share memory."""
+    """Kernels in launch order."""
     if not writes:
         return []
     whole = trace(writes, inputs.get)
     if isinstance(whole, Body):
         return [Group(whole)]
 
-    fresh = {write.value: write for write in writes if write.buffer.argument is None}
-    cuts = {
-        node: fresh.get(node) or Write(node, layouts.new_buffer(node))
-        for node in _cut_points([write.value for write in writes])
-    }
-    home: dict[Node, int] = {}  # the draft that computes each cut point
-    drafts: list[_Draft] = []
-    bodies: dict[int, Body] = {}
+    drafts = _Drafts(inputs, shared)
+    fresh = [write for write in writes if write.buffer.argument is None]
+    results = {write.value: write for write in fresh}
+    for node in _cut_points([write.value for write in writes]):
+        drafts.place_cut(results.get(node) or Write(node, layouts.new_buffer(node)))
+    for write in fresh:
+        if drafts.cuts.get(write.value) != write.buffer:
+            drafts.place(write)
+    for write in drafts.readers_first([w for w in writes if w.buffer.argument is not None]):
+        drafts.place(write)
 
-    def buffers_for(position: int) -> BufferOf:
-        def buffer_of(node: Node) -> Buffer | None:
-            return cuts[node].buffer if home.get(node, position) != position else inputs.get(node)
+    # A cut point that only its own kernel uses need not be stored after all.
+    needed = {write.buffer for write in writes}
+    needed |= {load.buffer for group in drafts.groups for load in group.body.loads}
+    groups = []
+    for group in drafts.groups:
+        stores = tuple(store for store in group.body.stores if store.access.buffer in needed)
+        groups.append(replace(group, body=replace(group.body, stores=stores)))
+    return groups
 
-        return buffer_of
 
-    def place(write: Write) -> int:
-        reads = {n for n in walk([write.value], home.__contains__) if n in home or n in inputs}
-        earliest = max((home[node] for node in reads if node in home), default=0)
-        if (destination := write.buffer.argument) is not None:
-            for position in range(earliest, len(drafts)):
-                read = (inputs[node].argument for node in drafts[position].reads if node in inputs)
-                if any((destination, argument) in overlaps for argument in read):
-                    earliest = position  # the old value is needed until then
+class _Drafts:
+    """Kernels that grow as each value joins the earliest one that takes it."""
+
+    def __init__(self, inputs: Mapping[Node, Buffer], shared: SharedMemory) -> None:
+        self.groups: list[Group] = []
+        self.cuts: dict[Node, Buffer] = {}
+        self._inputs = inputs
+        self._writes: list[list[Write]] = []
+        self._home: dict[Node, int] = {}  # the kernel that computes each cut point
+        self._by_size: defaultdict[int, set[int]] = defaultdict(set)  # kernels that have room
+        self._last_reader: defaultdict[int | None, int] = defaultdict(int)  # of each destination
+        self._destinations: defaultdict[int | None, set[int | None]] = defaultdict(set)
+        for destination, argument in shared:
+            self._destinations[argument].add(destination)
+
+    def place_cut(self, write: Write) -> None:
+        self._home[write.value] = self.place(write)
+        self.cuts[write.value] = write.buffer
+
+    def place(self, write: Write) -> int:
+        value = write.value
+        homes, destinations = self._sources(value)
+        earliest = max([self._last_reader[write.buffer.argument], *homes])
+        size = value.operands[0].numel if isinstance(value.op, Fold) else value.numel
+        of_size = sorted(at for at in self._by_size[size] if at > earliest)[:MAX_OFFERS]
         why_cut = ""
-        for position in [*range(earliest, len(drafts))[:MAX_OFFERS], len(drafts)]:
-            if position == len(drafts):
-                drafts.append(_Draft(why_cut))
-            answer = trace([*drafts[position].writes, write], buffers_for(position))
+        for position in dict.fromkeys([earliest, *of_size, len(self.groups)]):
+            answer = self._offer(write, position)
             if isinstance(answer, Body):
                 break
             why_cut = why_cut or answer.reason
         assert isinstance(answer, Body), "one value always fits a kernel of its own"
-        drafts[position].writes.append(write)
-        bodies[position] = answer
-        drafts[position].reads |= reads
+        if position == len(self.groups):
+            self.groups.append(Group(answer, why_cut))
+            self._writes.append([])
+        self.groups[position] = replace(self.groups[position], body=answer)
+        self._writes[position].append(write)
+        for extent in (size, value.numel):
+            self._by_size[extent].add(position)
+            if len(self._writes[position]) == MAX_WRITES:
+                self._by_size[extent].remove(position)
+        for destination in destinations:
+            self._last_reader[destination] = max(self._last_reader[destination], position)
         return position
 
-    for node, write in cuts.items():
-        home[node] = place(write)
-    for write in sorted(writes, key=lambda write: write.buffer.argument is not None):
-        if cuts.get(write.value) != write:
-            place(write)
+    def readers_first(self, writes: Sequence[Write]) -> Iterator[Write]:
+        """Writes in place, each after the others that read its destination.
 
-    # A cut point that only its own kernel uses need not be stored after all.
-    needed = {write.buffer for write in writes}
-    needed |= {load.buffer for body in bodies.values() for load in body.loads}
-    groups = []
-    for draft, body in zip(drafts, bodies.values(), strict=True):
-        stores = tuple(store for store in body.stores if store.access.buffer in needed)
-        groups.append(Group(replace(body, stores=stores), draft.why_cut))
-    return groups
+        In a cycle the one that waits longest for a fold goes first, so that the rest can join it.
+        """
+        readers: defaultdict[int | None, set[Write]] = defaultdict(set)
+        waiting: dict[Write, int] = {}  # each with the last kernel whose results it needs
+        for write in writes:
+            homes, destinations = self._sources(write.value)
+            waiting[write] = max(homes, default=0)
+            for destination in destinations - {write.buffer.argument}:
+                readers[destination].add(write)
+        while waiting:
+            free = [w for w in waiting if waiting.keys().isdisjoint(readers[w.buffer.argument])]
+            for write in free or [max(waiting, key=waiting.__getitem__)]:
+                del waiting[write]
+                yield write
+
+    def _sources(self, value: Node) -> tuple[list[int], set[int | None]]:
+        """The kernels whose results it needs, and the destinations whose old values it needs."""
+        nodes = list(walk([value], self._home.__contains__))
+        read = (self._inputs[node].argument for node in nodes if node in self._inputs)
+        destinations = set().union(*(self._destinations[argument] for argument in read))
+        return [self._home[node] for node in nodes if node in self._home], destinations
+
+    def _offer(self, write: Write, position: int) -> Body | Refusal:
+        def buffer_of(node: Node) -> Buffer | None:
+            is_elsewhere = self._home.get(node, position) != position
+            return self.cuts[node] if is_elsewhere else self._inputs.get(node)
+
+        others = self._writes[position] if position < len(self._writes) else []
+        if len(others) == MAX_WRITES:
+            return Refusal(f"kernel {position} has {MAX_WRITES} values already")
+        return trace([*others, write], buffer_of)
 
 
 def _cut_points(values: Sequence[Node]) -> list[Node]:

@@ -23,7 +23,8 @@ TRANSPOSE_TILE = 64
 WARPS_IN_FLIGHT = 32
 # A program gets through this many in about the time that a second launch takes.
 SPLIT_ELEMENTS = 32768
-# Medians of 9: 49 unrolled, 1115 resident. The code grows with the square of the length.
+# Medians of 9: 49 unrolled, 1115 resident. The code grows with the square of the length, and
+# 64-bit values compile several times slower, so they stop at half of it.
 UNROLLED_SELECTION = 32
 UNROLLED_REDUCTION = 16
 
@@ -92,7 +93,7 @@ _Shape = tuple[int, int, int]  # kept elements, reduced elements, and elements f
 
 def _is_unrolled(work: Work) -> bool:
     if work.selects:
-        return work.reduced <= UNROLLED_SELECTION
+        return work.reduced <= UNROLLED_SELECTION // (2 if work.itemsize > 4 else 1)
     is_cheap = work.columns > 1 or (not work.is_aligned and work.sweeps == 1)
     return work.reduced <= UNROLLED_REDUCTION and is_cheap and not work.is_split
 

@@ -51,6 +51,14 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def square_root(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float32:
+        return tl.sqrt_rn(x)
+    else:
+        return tl.sqrt(x)
+
+
+@triton.jit
 def nonzero(divisor: tl.tensor) -> tl.tensor:
     """An integer division by zero would let the compiler drop other work."""
     return divisor | (divisor == 0).to(divisor.dtype)
