@@ -26,7 +26,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 # Limits so low that inputs of a few hundred elements reach every schedule.
-TINY = {"RESIDENT_ELEMENTS": 16, "ROW_TILE": 32, "COLUMN_TILE": 32, "COLUMN_WIDTH": 4}
+TINY = {"RESIDENT_ELEMENTS": 16, "ROW_TILE": 16, "COLUMN_TILE": 32, "COLUMN_WIDTH": 4}
 TINY |= {"UNROLLED_SELECTION": 2, "UNROLLED_REDUCTION": 2}
 SCHEDULES = {"default": {}, "looped": TINY, "split": TINY | {"SPLIT_ELEMENTS": 32}}
 

@@ -139,7 +139,7 @@ def _rows(work: Work, card: Card) -> _Shape:
         # takes 48 on one warp and 80 on eight.
         few = work.is_split or work.sweeps > 1
         warps, per_thread = 8 if few else _warps_to_fill(work.kept, card), 16
-    return 1, min(warps * WARP * per_thread, ROW_TILE), per_thread
+    return 1, min(warps * WARP * per_thread, 2 * ROW_TILE), per_thread
 
 
 def _columns(work: Work, card: Card) -> _Shape:
@@ -152,15 +152,16 @@ def _columns(work: Work, card: Card) -> _Shape:
         width, warps = min(widest, 64), 4
     else:
         width = _clamp(_round_up(work.kept) // 1024, narrowest, widest)
-        warps = _warps_to_fill(-(-work.kept // width), card)
+        warps = min(_warps_to_fill(-(-work.kept // width), card), 8)
     # Scalar loads each hold an address: down 9001x7001, 66 with 8 a thread and 72 with 16.
-    per_thread = 16 if work.is_aligned else 8
+    # Very few columns leave lanes idle, and need the larger number to keep memory busy.
+    per_thread = 16 if work.is_aligned or work.columns < 8 else 8
     length = _clamp(min(warps * WARP * per_thread, COLUMN_TILE) // width, 2, length)
     return max(width, 4 * WARP // length), length, per_thread
 
 
 def _warps_to_fill(programs: int, card: Card) -> int:
-    return min(_round_up(card.multiprocessors * WARPS_IN_FLIGHT // programs), 8)
+    return min(_round_up(card.multiprocessors * WARPS_IN_FLIGHT // programs), MAX_WARPS)
 
 
 def _resident_limit(itemsize: int) -> int:
