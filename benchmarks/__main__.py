@@ -13,7 +13,6 @@ from benchmarks.timing import copy_bandwidth, elapsed_time, kernel_time, wait_fo
 from benchmarks.workloads import NEIGHBOURS, TARGETS, Workload, as_list, sub_alpha
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-os.environ["JAX_ENABLE_X64"] = "1"
 warnings.filterwarnings("ignore", ".*does not support code generation for complex")
 
 PEERS = ("eager", "compile", "tuned", "jax")
@@ -24,6 +23,8 @@ def peer_call(peer: str, workload: Workload, inputs: list[torch.Tensor]):
     if peer == "jax":
         import jax
 
+        # Only where the inputs need it, since 64-bit indices slow its sorts.
+        jax.config.update("jax_enable_x64", inputs[0].dtype.to_real().itemsize == 8)
         arrays = [jax.numpy.from_dlpack(tensor) for tensor in inputs]
         return partial(jax.jit(partial(workload.jax, jax.numpy)), *arrays), jax.block_until_ready
     function = workload.torch

@@ -184,6 +184,7 @@ NEIGHBOURS = [
     aminmax((100, 700000), float32, 1),
     aminmax((100000, 1000), bfloat16, 0),
     aminmax((50, 2000000), float32, 0),
+    aminmax((16000000, 3), float32, 0),
     aminmax((9001, 7001), float32, 0),
     aminmax((9001, 7001), bfloat16, None),
     aminmax((300, 500), float32, None),
@@ -204,4 +205,5 @@ NEIGHBOURS = [
     median((25, 1048576), float32, 0),
     median((1024, 32768), float32, 0),
     median((33554432,), float32, None),
+    median((1000000,), float32, None),
 ]

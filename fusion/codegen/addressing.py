@@ -9,9 +9,9 @@ from fusion.schedule.body import Body
 from fusion.schedule.indexing import Axis, Linear, count_points
 from fusion.schedule.nest import Loop, Nest, Role
 
-# Divisors up to this are literals, which divide cheaply; larger ones are arguments, so that a new
-# size compiles nothing.
-MAX_LITERAL_DIVISOR = 16
+# Divisors and strides up to this are literals, which saves instructions for each element. Larger
+# ones are arguments, so that a new size compiles nothing.
+MAX_LITERAL = 16
 
 
 class Addressing:
@@ -98,13 +98,15 @@ class Addressing:
                 if start:
                     term += f" % {self._divisor(axes[start:end])}"
                 if stride != 1:
-                    term += f" * {self._number((offset, axes[start]), 'stride', stride)}"
+                    term += f" * {self._factor((offset, axes[start]), 'stride', stride)}"
                 yield term
             start = end
 
     def _divisor(self, axes: tuple[Axis, ...]) -> str:
-        extent = count_points(axes)
-        return str(extent) if extent <= MAX_LITERAL_DIVISOR else self._number(axes, "size", extent)
+        return self._factor(axes, "size", count_points(axes))
+
+    def _factor(self, key: Hashable, stem: str, value: int) -> str:
+        return str(value) if value <= MAX_LITERAL else self._number(key, stem, value)
 
     def _blocks(self, loop: Loop) -> str:
         return self._number((loop, "blocks"), f"{loop.name}_blocks", loop.blocks, False)

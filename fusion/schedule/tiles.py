@@ -154,8 +154,7 @@ def _columns(work: Work, card: Card) -> _Shape:
         width = _clamp(_round_up(work.kept) // 1024, narrowest, widest)
         warps = min(_warps_to_fill(-(-work.kept // width), card), 8)
     # Scalar loads each hold an address: down 9001x7001, 66 with 8 a thread and 72 with 16.
-    # Very few columns leave lanes idle, and need the larger number to keep memory busy.
-    per_thread = 16 if work.is_aligned or work.columns < 8 else 8
+    per_thread = 16 if work.is_aligned else 8
     length = _clamp(min(warps * WARP * per_thread, COLUMN_TILE) // width, 2, length)
     return max(width, 4 * WARP // length), length, per_thread
 
