@@ -22,17 +22,19 @@ class Recorder:
         self._inputs: list[Val] = []
         self._results: list[Val] = []
         self._overwrites: dict[int, Val] = {}  # by input position
+        self._was_entered = False
         self._graph: Graph | None = None
 
     def __enter__(self) -> Self:
-        if self._graph is not None or self.ops._is_recording:
+        if self._was_entered:
             raise FusionError("FusionDefinition: a definition is recorded once; make a new one")
-        self.ops._is_recording = True
+        self._was_entered = self.ops._is_recording = True
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error_type: type | None, *details: object) -> None:
         self.ops._is_recording = False
-        self._graph = self._finished_graph()
+        if error_type is None:  # half a definition must not run
+            self._graph = self._finished_graph()
 
     def define_tensor(self, *args: Any, **kwargs: Any) -> TensorView:
         """Declare a tensor input, in either form:
@@ -153,10 +155,12 @@ def check_destination(name: str, value: Node, target: Node) -> None:
             f"{name} must be of the result's kind or a higher one; "
             f"got {DATA_TYPES[target.dtype].name} for a {DATA_TYPES[value.dtype].name} result"
         )
-    pairs = zip(value.shape, target.shape, strict=False)
-    if len(value.shape) != len(target.shape) or any(
-        UNKNOWN not in pair and pair[0] != pair[1] for pair in pairs
-    ):
+    if len(value.shape) != len(target.shape):
+        raise FusionError(
+            f"{name} must have the result's rank {len(value.shape)}; got {len(target.shape)}"
+        )
+    pairs = zip(value.shape, target.shape, strict=True)
+    if any(UNKNOWN not in pair and pair[0] != pair[1] for pair in pairs):
         raise FusionError(
             f"{name} must have the result's shape {list(value.shape)}; got {list(target.shape)}"
         )

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import torch
+
 from frontend.arguments import NumberLike
 from frontend.dtypes import DATA_TYPES, DataType
 from frontend.errors import FusionError
@@ -15,7 +18,8 @@ if TYPE_CHECKING:
 
 def _operator(name: str, reflected: bool = False) -> Callable[["Val", Any], Any]:
     def apply(self: "Val", other: Any) -> Any:
-        if not isinstance(other, Val | NumberLike):
+        # Arrays go on to be refused by the op: left to Python, `==` would answer False.
+        if not isinstance(other, Val | NumberLike | torch.Tensor | np.ndarray | list | tuple):
             return NotImplemented
         return getattr(self.ops, name)(*((other, self) if reflected else (self, other)))
 

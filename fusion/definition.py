@@ -50,7 +50,9 @@ class FusionDefinition(Recorder):
     @cached_property
     def _executor(self) -> Executor:
         if self._graph is None:
-            raise NotImplementedError("execute: no definition yet; finish a `with fd:` block first")
+            raise NotImplementedError(
+                "execute: no definition; a `with fd:` block must first end without an error"
+            )
         if not self._graph.outputs and not self._graph.returns:
             raise NotImplementedError("execute: the definition has no output; call add_output")
         return Executor(self._graph)

@@ -222,6 +222,19 @@ def test_recording_errors(call, error, message):
         call(fd)
 
 
+def test_a_block_that_raised_does_not_run():
+    def record():
+        with fd:
+            fd.add_output(fd.define_scalar() + 1)
+            raise KeyError
+
+    fd = FusionDefinition()
+    with pytest.raises(KeyError):
+        record()
+    with pytest.raises(NotImplementedError, match="without an error"):
+        fd.execute([1.0])
+
+
 def test_values_stay_within_their_definition_and_its_block():
     with FusionDefinition() as first:
         x = first.define_tensor([-1])
@@ -299,7 +312,7 @@ def test_explain_needs_no_data():
     plan = fd.explain([x], target="b200")
     assert (len(plan.kernels), plan.library_calls) == (3, [])
     assert plan.bytes_moved == pytest.approx(3 * x.nbytes, rel=1e-3)
-    for part in ("b200", f"least possible: {2 * x.nbytes:,}", "ops       sub", "different axes"):
+    for part in ("b200", f"least possible: {2 * x.nbytes:,}", "ops       sub", "split across"):
         assert part in str(plan)
     with pytest.raises(ValueError, match="got 'v100'"):
         fd.explain([x], target="v100")

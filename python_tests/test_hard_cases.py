@@ -227,6 +227,17 @@ def test_case(name):
     check(lambda fd, *values: build(fd.ops, *values), inputs, expected)
 
 
+@pytest.mark.parametrize("length", [1, 3, 300, 100_000])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_an_empty_batch(dim, length):
+    def build(fd, x):
+        median = fd.ops.median(x, dim)
+        return fd.ops.sum(x, dim), *fd.ops.aminmax(x, dim), *median, fd.ops.sum(median.values)
+
+    x = empty(0, length) if dim else empty(length, 0)
+    check(build, [x], [*[empty(0)] * 4, empty(0, dtype=int64), T(0)])
+
+
 @pytest.mark.parametrize("dtype", REAL, ids=name_of)
 def test_median_of_nothing(dtype):
     value = nan if dtype in FLOATS else {torch.bool: 1, int32: -(2**31), int64: -(2**63)}.get(dtype)

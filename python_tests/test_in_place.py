@@ -200,7 +200,7 @@ def test_bad_aliases_are_refused(backend):
     for a, b, message in [
         (x.int(), x, "kind"),
         (x[:1], x, r"shape \[3, 3\]; got \[1, 3\]"),
-        (x[0], x, "shape"),
+        (x[0], x, "rank 2; got 1"),
         (x[:1].expand(3, 3), x, "expanded"),
         (x.as_strided((3, 3), (1, 1)), x, "overlap itself"),
     ]:

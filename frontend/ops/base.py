@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, cast
 
+import torch
+
 from frontend.arguments import NumberLike, as_number, kind_of_number
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, WIDEST, Kind, kind_of
@@ -33,14 +35,14 @@ class OpFamily:
         if not isinstance(operand, NumberLike):
             raise TypeError(
                 f"{op}: {name} must be a value of this definition or a number; "
-                f"got {type(operand).__name__}"
+                f"got {_described(operand)}"
             )
         number = as_number(op, name, operand)
         return self._scalar(Builder(op).constant(number, WIDEST[kind_of_number(type(number))]))
 
     def _tensor_node(self, op: str, operand: object, name: str = "arg") -> Node:
         if not isinstance(operand, TensorView):
-            got = repr(operand) if isinstance(operand, Val) else type(operand).__name__
+            got = _described(operand)
             raise TypeError(f"{op}: {name} must be a tensor of this definition; got {got}")
         return self._value(op, operand).node
 
@@ -49,6 +51,15 @@ class OpFamily:
 
     def _tensor(self, node: Node) -> TensorView:
         return TensorView(cast("Ops", self), node)
+
+
+def _described(operand: object) -> str:
+    name = repr(operand) if isinstance(operand, Val) else type(operand).__name__
+    if isinstance(operand, torch.Tensor):
+        return f"{name}. Declare it with fd.from_pytorch, and pass it to execute"
+    if fields := getattr(operand, "_fields", ()):
+        return f"{name}. Take its {' or '.join(f'.{field}' for field in fields)}"
+    return name
 
 
 def check_kind(op: str, kind: Kind, accepts: frozenset[Kind], *operands: Node) -> None:

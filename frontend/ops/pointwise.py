@@ -57,8 +57,10 @@ class Pointwise:
     def __get__(self, ops: "PointwiseOps", owner: type) -> Callable[..., Val]:
         return partial(self.record, ops)
 
-    def record(self, ops: "PointwiseOps", /, *operands: Operand) -> Val:
+    def record(self, ops: "PointwiseOps", /, *operands: Operand, **keywords: object) -> Val:
         build = ops._builder(self.name)
+        if keywords:
+            raise TypeError(f"{self.name}: takes no keywords; got {', '.join(keywords)}")
         if len(operands) != self.arity:
             raise TypeError(f"{self.name}: takes {self.arity} operands; got {len(operands)}")
         values = [ops._value(self.name, operand) for operand in operands]

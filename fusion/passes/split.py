@@ -17,9 +17,11 @@ def split_reductions(graph: Graph, strides: Mapping[int, Strides], card: Card) -
     held = {(n.operands[0].shape, n.op.dims) for n in graph.nodes if isinstance(n.op, Median)}
 
     def split(node: Node) -> Node:
-        if not isinstance(node.op, Reduce) or (node.operands[0].shape, node.op.dims) in held:
+        if not isinstance(node.op, Reduce) or not node.numel:
             return node
         (operand,) = node.operands
+        if (operand.shape, node.op.dims) in held:
+            return node
         parts = choose_parts(operand.shape, layouts.order(operand), node.op.dims, card)
         if parts == 1:
             return node

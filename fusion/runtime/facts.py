@@ -73,7 +73,7 @@ def fingerprint(arguments: list[Any]) -> Fingerprint:
                 ) from None
             continue
         if type(argument) is not float and not (type(argument) is int and argument in INT64):
-            name = f"input {position}, if not a tensor,"
+            name = f"input {position}, if not a torch.Tensor,"
             arguments[position] = argument = as_number("execute", name, argument)
         facts.append(type(argument))
     return tuple(facts)
@@ -121,7 +121,10 @@ def _mismatch(node: Node, facts: Facts) -> str:
     if len(facts.shape) != len(node.shape):
         return f"is declared of rank {len(node.shape)}; got shape {list(facts.shape)}"
     if any(size not in (UNKNOWN, real) for size, real in zip(node.shape, facts.shape, strict=True)):
-        return f"is declared of shape {list(node.shape)}; got {list(facts.shape)}"
+        return (
+            f"is declared of shape {list(node.shape)}; got {list(facts.shape)}. Only -1 takes any "
+            "size: declare it with define_tensor, since from_pytorch fixes sizes of 1"
+        )
     if node.op.form == "cpu tensor" and facts.device.type not in ("cpu", "meta"):
         return f"is declared is_cpu; got a tensor on {facts.device}"
     return ""

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from frontend.ir import Fold, Iota, Node, Squeeze, walk
+from frontend.ir import Fold, Iota, Node, Reduce, Squeeze, walk
 from fusion.schedule.body import Access, Body, Step, Store
 from fusion.schedule.indexing import (
     ZERO,
@@ -124,6 +124,8 @@ def trace(writes: Sequence[Write], buffer_of: BufferOf) -> Body | Refusal:
     widest = max(map(axes_of, roots), key=count_points)
     domain = folds[0][1] if folds else _Domain(widest, widest)
     for node, other in folds[1:]:
+        if domain.part and not other.part and _follows_split(node):
+            return Refusal(f"{node.origin} is split across programs, whose results this combines")
         for own, target in zip(other.roles, domain.roles, strict=True):
             axes.align(own, target)
         if list(map(axes.found, other.roles)) != list(map(axes.found, domain.roles)):
@@ -206,6 +208,10 @@ def _step(node: Node, index: Index, operands: tuple[Step, ...], buffer: Buffer |
         case Fold():
             return Step(node, operands, frozenset(axes_of(index)), level + 1)
     return Step(node, operands, frozenset().union(*(step.axes for step in operands)), level)
+
+
+def _follows_split(fold: Node) -> bool:
+    return isinstance(op := fold.operands[0].op, Reduce) and op.parts > 1
 
 
 def _describe(fold: Node) -> str:
