@@ -91,7 +91,7 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     table = NEIGHBOURS if options.neighbours else TARGETS
-    time_a_warm_call(options.peers)  # first: a profiler that has run slows every later launch
+    time_a_warm_call(options.peers)
     time_workloads([w for w in table if re.search(options.match, w.title)], options.peers)
 
 

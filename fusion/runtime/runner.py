@@ -1,6 +1,7 @@
 """Runs a plan: allocates, gathers each kernel's arguments, launches."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -11,9 +12,11 @@ from fusion.schedule.layout import Buffer
 
 Launch = Callable[[Sequence[float]], None]  # takes the addresses and scalars of one call
 
+CACHE_LINE = 128
+
 
 class PlanRunner:
-    """A call's slots are its arguments, then the buffers that it allocates."""
+    """All that passes between kernels shares one allocation, as each costs half a launch."""
 
     def __init__(
         self,
@@ -22,34 +25,42 @@ class PlanRunner:
         device: torch.device,
         make_launch: Callable[[Kernel], Launch],
     ) -> None:
-        used = [*plan.results, *(source for kernel in plan.kernels for source in kernel.sources)]
-        new = dict.fromkeys(b for b in used if isinstance(b, Buffer) and b.argument is None)
-        slots = {buffer: arguments + at for at, buffer in enumerate(new)}
-
-        def slot(buffer: Buffer) -> int:
-            return slots[buffer] if buffer.argument is None else buffer.argument
+        sources = dict.fromkeys(source for kernel in plan.kernels for source in kernel.sources)
+        buffers = [source for source in sources if isinstance(source, Buffer)]
+        outputs = dict.fromkeys(result for result in plan.results if isinstance(result, Buffer))
+        # A call's tensors are its arguments, then its new outputs.
+        positions = {buffer: buffer.argument for buffer in buffers if buffer.argument is not None}
+        positions |= {buffer: arguments + at for at, buffer in enumerate(outputs)}
+        scratch = [buffer for buffer in buffers if buffer not in positions]
+        scalars = [source for source in sources if isinstance(source, ScalarPart)]
+        # Its values are the tensors' addresses, then the scratch addresses, then the scalars.
+        places = {source: at for at, source in enumerate([*positions, *scratch, *scalars])}
 
         self._device = device
-        self._allocations = [(buffer.shape, buffer.strides, buffer.dtype) for buffer in new]
-        self._results = [slot(at) if isinstance(at, Buffer) else at for at in plan.results]
+        self._outputs = [(buffer.shape, buffer.strides, buffer.dtype) for buffer in outputs]
+        self._addressed = list(positions.values())
+        sizes = (-(-buffer.nbytes // CACHE_LINE) * CACHE_LINE for buffer in scratch)
+        *self._scratch_offsets, self._scratch_bytes = accumulate(sizes, initial=0)
+        self._scalars = [(scalar.argument, scalar.part) for scalar in scalars]
         self._launches = [
-            (
-                make_launch(kernel),
-                [slot(source) for source in kernel.sources if isinstance(source, Buffer)],
-                [(s.argument, s.part) for s in kernel.sources if isinstance(s, ScalarPart)],
-            )
+            (make_launch(kernel), [places[s] for s in kernel.sources if not isinstance(s, int)])
             for kernel in plan.kernels
         ]
+        self._results = [positions[at] if isinstance(at, Buffer) else at for at in plan.results]
 
     def __call__(self, arguments: list[Any]) -> list[torch.Tensor]:
         # All memory comes first, so that running out of it leaves nothing half written.
-        slots = arguments.copy()
-        for shape, strides, dtype in self._allocations:
-            slots.append(torch.empty_strided(shape, strides, dtype=dtype, device=self._device))
-        for launch, pointers, scalars in self._launches:
-            values = [slots[at].data_ptr() for at in pointers]
-            for at, part in scalars:
-                number = slots[at].item() if isinstance(slots[at], torch.Tensor) else slots[at]
-                values.append(getattr(number, part))
-            launch(values)
-        return [slots[at] for at in self._results]
+        tensors = arguments.copy()
+        for shape, strides, dtype in self._outputs:
+            tensors.append(torch.empty_strided(shape, strides, dtype=dtype, device=self._device))
+        values = [tensors[at].data_ptr() for at in self._addressed]
+        if self._scratch_bytes:
+            scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device)
+            start = scratch.data_ptr()
+            values += [start + offset for offset in self._scratch_offsets]
+        for at, part in self._scalars:
+            number = tensors[at].item() if isinstance(tensors[at], torch.Tensor) else tensors[at]
+            values.append(getattr(number, part))
+        for launch, places in self._launches:
+            launch([values[at] for at in places])
+        return [tensors[at] for at in self._results]
