@@ -57,6 +57,12 @@ def test_short_runs_claim_no_alignment():
     )
 
 
+def test_triton_appends_the_two_parameters_that_the_launcher_fills():
+    kernel = only_kernel(centre, *[meta(64, 1000)] * 2)
+    declared = re.findall(r"^\s*\.param ", kernel.compile().ptx, re.MULTILINE)
+    assert len(declared) == len(kernel.code.parameters) + 2
+
+
 def test_float32_arithmetic_is_ieee():
     ptx = only_kernel(lambda fd, x: fd.ops.floor(x * x - x) / x, meta(4096)).compile().ptx
     assert "div.rn.f32" in ptx
