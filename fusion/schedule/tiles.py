@@ -18,10 +18,11 @@ ROW_TILE = 4096
 # aminmax down 50x2000000: 97 at 128 wide, 125 at 16.
 COLUMN_WIDTH = 128
 COLUMN_TILE = 4096
+# a + b.T of 8192x8192 float32: 186, at the floor, so no other size was tried.
 TRANSPOSE_TILE = 64
 # On each multiprocessor. aminmax of all 9001x7001 bfloat16: 33 with 32, 42 with 16.
 WARPS_IN_FLIGHT = 32
-# A program gets through this many in about the time that a second launch takes.
+# An estimate, not swept: one program reads this many in about the time of a second launch.
 SPLIT_ELEMENTS = 32768
 # Medians of 9: 49 unrolled, 1115 resident. The code grows with the square of the length, and
 # 64-bit values compile several times slower, so they stop at half of it.
@@ -55,7 +56,7 @@ def fits_in_registers(elements: int, dtype: torch.dtype) -> bool:
 
 
 def pointwise_tile(vector: int) -> tuple[int, int]:
-    """Elements and warps. One 16-byte access a thread is within 2% of the best, in every dtype."""
+    """Elements and warps. One 16-byte access a thread is within 2% of the best on each target."""
     return 4 * WARP * max(vector, 4), 4
 
 
