@@ -43,8 +43,7 @@ def settings_for(workload: Workload) -> list[Setting]:
         width = 32 * warps * each // length
         is_sensible = (width <= 2 or whole < 512) if is_row else 4 <= width <= 1024
         if width and is_sensible and (has_kept or width == 1) and (each < 64 or length == whole):
-            splits = (32,) if kernel.body.part else (0,)
-            found += [(width, length, warps, total) for total in splits]
+            found.append((width, length, warps, tiles.WARPS_IN_FLIGHT if kernel.body.part else 0))
     return found
 
 

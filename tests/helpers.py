@@ -3,25 +3,16 @@
 import torch
 
 from frontend.printer import format_graph
-from fusion import FusionDefinition
 from fusion.passes.bind import bind_sizes
+from python_tests.helpers import define
 
 
 def meta(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def define(function, *inputs):
-    """`function(fd, *tensors)` returns the outputs."""
-    with FusionDefinition() as fd:
-        outputs = function(fd, *map(fd.from_pytorch, inputs))
-        for output in outputs if isinstance(outputs, tuple | list) else [outputs]:
-            fd.add_output(output)
-    return fd
-
-
 def bound(function, *inputs):
-    return bind_sizes(define(function, *inputs)._graph, [tuple(x.shape) for x in inputs])
+    return bind_sizes(define(function, inputs)._graph, [tuple(x.shape) for x in inputs])
 
 
 def lines(graph):
@@ -29,7 +20,7 @@ def lines(graph):
 
 
 def plan(function, *inputs):
-    return define(function, *inputs).explain(inputs, target="h200")
+    return define(function, inputs).explain(inputs, target="h200")
 
 
 def only_kernel(function, *inputs):

@@ -7,9 +7,9 @@ import torch
 from torch import bfloat16, complex64, complex128, float32, int32
 
 from benchmarks.workloads import TARGETS
-from python_tests.helpers import ALL, REAL, name_of
+from python_tests.helpers import ALL, REAL, define, name_of
 from python_tests.op_table import POINTWISE
-from tests.helpers import centre, define, meta, only_kernel, plan
+from tests.helpers import centre, meta, only_kernel, plan
 
 
 def load_widths(ptx):
@@ -102,5 +102,5 @@ def test_medians_of_long_rows_compile(shape, dtype):
 @pytest.mark.parametrize(("target", "architecture"), [("a100", "sm_80"), ("b200", "sm_100")])
 def test_other_cards(target, architecture):
     inputs = [meta(64, 1024, dtype=float32)] * 2
-    (kernel,) = define(centre, *inputs).explain(inputs, target).kernels
+    (kernel,) = define(centre, inputs).explain(inputs, target).kernels
     assert f".target {architecture}" in kernel.compile().ptx

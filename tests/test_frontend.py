@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import centre, define, lines, meta
+from python_tests.helpers import define
+from tests.helpers import centre, lines, meta
 
 ROOT = Path(__file__).parent.parent
 
 
 def test_a_definition_records_primitives():
-    assert lines(define(centre, meta(4, 8), meta(1, 8, dtype=torch.half))._graph) == [
+    assert lines(define(centre, [meta(4, 8), meta(1, 8, dtype=torch.half)])._graph) == [
         "v0: Float[-1, -1] = input(position=0)",
         "v1: Half[1, -1] = input(position=1)",
         "v2: Float[] = constant(value=2.0)",
@@ -26,7 +27,7 @@ def test_a_definition_records_primitives():
 
 
 def test_reductions_see_only_wide_real_numbers():
-    graph = define(lambda fd, x: fd.ops.amin(x, 0), meta(4, dtype=torch.int8))._graph
+    graph = define(lambda fd, x: fd.ops.amin(x, 0), [meta(4, dtype=torch.int8)])._graph
     assert lines(graph)[1:5] == [
         "v1: Int32[-1] = cast(v0)",
         "v2: Int32[1] = reduce(v1, dims=(0,), combine=minimum)",

@@ -64,9 +64,11 @@ class _Drafts:
         self.groups: list[Group] = []
         self.cuts: dict[Node, Buffer] = {}
         self._inputs = inputs
-        self._writes: list[list[Write]] = []
+        self._writes: defaultdict[int, list[Write]] = defaultdict(list)
         self._home: dict[Node, int] = {}  # the kernel that computes each cut point
-        self._by_size: defaultdict[int, set[int]] = defaultdict(set)  # kernels that have room
+        self._by_size: defaultdict[int, set[int]] = defaultdict(
+            set
+        )  # kernels, by their values' sizes
         self._last_reader: defaultdict[int | None, int] = defaultdict(int)  # of each destination
         self._destinations: defaultdict[int | None, set[int | None]] = defaultdict(set)
         for destination, argument in shared:
@@ -81,7 +83,8 @@ class _Drafts:
         homes, destinations = self._sources(value)
         earliest = max([self._last_reader[write.buffer.argument], *homes])
         size = value.operands[0].numel if isinstance(value.op, Fold) else value.numel
-        of_size = sorted(at for at in self._by_size[size] if at > earliest)[:MAX_OFFERS]
+        later = (at for at in self._by_size[size] if at > earliest and self._has_room(at))
+        of_size = sorted(later)[:MAX_OFFERS]
         why_cut = ""
         for position in dict.fromkeys([earliest, *of_size, len(self.groups)]):
             answer = self._offer(write, position)
@@ -91,13 +94,10 @@ class _Drafts:
         assert isinstance(answer, Body), "one value always fits a kernel of its own"
         if position == len(self.groups):
             self.groups.append(Group(answer, why_cut))
-            self._writes.append([])
         self.groups[position] = replace(self.groups[position], body=answer)
         self._writes[position].append(write)
         for extent in (size, value.numel):
             self._by_size[extent].add(position)
-            if len(self._writes[position]) == MAX_WRITES:
-                self._by_size[extent].remove(position)
         for destination in destinations:
             self._last_reader[destination] = max(self._last_reader[destination], position)
         return position
@@ -132,10 +132,12 @@ class _Drafts:
             is_elsewhere = self._home.get(node, position) != position
             return self.cuts[node] if is_elsewhere else self._inputs.get(node)
 
-        others = self._writes[position] if position < len(self._writes) else []
-        if len(others) == MAX_WRITES:
+        if not self._has_room(position):
             return Refusal(f"kernel {position} has {MAX_WRITES} values already")
-        return trace([*others, write], buffer_of)
+        return trace([*self._writes[position], write], buffer_of)
+
+    def _has_room(self, position: int) -> bool:
+        return len(self._writes[position]) < MAX_WRITES
 
 
 def _cut_points(values: Sequence[Node]) -> list[Node]:

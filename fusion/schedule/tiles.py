@@ -1,6 +1,6 @@
-"""How large tiles are, and when a reduction is split. Every tuned number of the compiler is here.
+"""How large tiles are, and when a reduction is split.
 
-They were fitted on an H200 with Triton 3.6 by `python -m benchmarks.sweep`. Figures are its µs.
+The numbers were fitted on an H200 with Triton 3.6 by `python -m benchmarks.sweep`. Times are µs.
 """
 
 from dataclasses import dataclass
