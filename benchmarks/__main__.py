@@ -10,7 +10,7 @@ import torch
 import triton
 
 from benchmarks.timing import copy_bandwidth, elapsed_time, kernel_time, wait_for_torch
-from benchmarks.workloads import NEIGHBOURS, TARGETS, Workload, as_list, sub_alpha
+from benchmarks.workloads import TABLES, Workload, as_list, sub_alpha
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 warnings.filterwarnings("ignore", ".*does not support code generation for complex")
@@ -83,14 +83,14 @@ def time_a_warm_call(peers: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("match", nargs="?", default="", help="a regular expression for titles")
-    parser.add_argument("--neighbours", action="store_true", help="the untargeted sizes and dtypes")
+    parser.add_argument("--table", choices=TABLES, default="targets")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("the benchmarks need a CUDA GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
-    table = NEIGHBOURS if options.neighbours else TARGETS
+    table = TABLES[options.table]
     time_a_warm_call(options.peers)
     time_workloads([w for w in table if re.search(options.match, w.title)], options.peers)
 

@@ -166,7 +166,7 @@ TARGETS = [
     median((2048, 16384), float32, 1, 2.6),
 ]
 
-# Other sizes and dtypes, which show whether the schedules are general.
+# Other sizes and dtypes. The sweep covers these too.
 NEIGHBOURS = [
     centre((8192, 4096)),
     sub_alpha((7001, 9001), bfloat16),
@@ -207,3 +207,21 @@ NEIGHBOURS = [
     median((33554432,), float32, None),
     median((1000000,), float32, None),
 ]
+
+# The targets' workloads at sizes that nothing was tuned to. Keep them out of the sweep.
+UNTUNED = [
+    sub_alpha((5000, 11111), float32),
+    bitwise_bool((12345, 6789)),
+    bitwise_broadcast((30000, 1536)),
+    complex_sub_mul((2500, 6100), complex64),
+    power_spectrum((9000, 2304)),
+    aminmax((12000, 7168), bfloat16, 1),
+    aminmax((30000, 2560), float32, 0),
+    aminmax((7777, 7777), float32, None),
+    quantise((24000, 2560)),
+    median((70000, 512), float32, 1),
+    median((18000, 2048), float32, 1),
+    median((5000, 8192), float32, 1),
+    median((3000, 14336), float32, 1),
+]
+TABLES = {"targets": TARGETS, "neighbours": NEIGHBOURS, "untuned": UNTUNED}
