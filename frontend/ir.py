@@ -16,7 +16,7 @@ from frontend.dtypes import Number
 UNKNOWN = -1  # a size that only the call fixes
 Shape = tuple[int, ...]
 Dims = tuple[int, ...]
-Combine = Literal["add", "minimum", "maximum"]
+Combine = Literal["add", "mul", "minimum", "maximum"]
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,65 @@ class Map:
 
 
 @dataclass(frozen=True)
-class Squeeze:
-    """A view without these dims of size 1."""
+class View:
+    """Computes nothing: each element is one of its operand's. The node holds the new shape."""
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    """The same elements in the same row-major order."""
+
+
+@dataclass(frozen=True)
+class Squeeze(Reshape):
+    """Without these dims of size 1."""
 
     dims: Dims
+
+
+@dataclass(frozen=True)
+class Arrange(Reshape):
+    """The operand as it is. An output lies dense in memory with these dims, outermost first."""
+
+    order: Dims
+
+
+@dataclass(frozen=True)
+class Expand(View):
+    """Broadcasts as in NumPy."""
+
+
+@dataclass(frozen=True)
+class Permute(View):
+    dims: Dims
+
+
+@dataclass(frozen=True)
+class Window(View):
+    """Element `i` of a dim is the operand's `start + step * i`: a slice or a flip."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Operand 0, moved by `before` along each dim, on a ground of the 0-d operand 1."""
+
+    before: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Cat:
+    dim: int
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Combines each element with all before it along `dim`."""
+
+    dim: int
+    combine: Combine
 
 
 @dataclass(frozen=True)
@@ -87,6 +142,13 @@ class Reduce(Fold):
 
 
 @dataclass(frozen=True)
+class ArgExtreme(Fold):
+    """The position of the first NaN, or else of the first least or greatest element."""
+
+    combine: Combine = "maximum"
+
+
+@dataclass(frozen=True)
 class Median(Fold):
     """The first element that equals the lower median, or else the first NaN.
 
@@ -99,7 +161,7 @@ class Locate(Fold):
     """The first position in operand 0 that has the bits of operand 1."""
 
 
-Primitive = Input | Constant | Parameter | Size | Map | Squeeze | Iota | Fold
+Primitive = Input | Constant | Parameter | Size | Map | View | Pad | Cat | Iota | Scan | Fold
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
