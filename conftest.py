@@ -1,10 +1,13 @@
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from fusion.schedule import tiles
+from fusion.passes import order
+from fusion.schedule import heuristics, tiles
+from fusion.schedule.tiles import Tiles
 
 # The references run on the CPU, in 64 bits where asked, and leave the GPU's memory alone.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -25,10 +28,15 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-# Limits so low that inputs of a few hundred elements reach every schedule.
-TINY = {"RESIDENT_ELEMENTS": 16, "ROW_TILE": 16, "COLUMN_TILE": 32, "COLUMN_WIDTH": 4}
-TINY |= {"UNROLLED_SELECTION": 2, "UNROLLED_REDUCTION": 2}
-SCHEDULES = {"default": {}, "looped": TINY, "split": TINY | {"SPLIT_ELEMENTS": 32}}
+# Tiles so small that inputs of a few hundred elements reach every schedule. Each kernel gets the
+# nearest ones that it can run with.
+SCHEDULES = {
+    "default": None,
+    "pieces": Tiles(kept=4, reduced=16, pieces=8, peels=True),
+    "looped": Tiles(kept=4, reduced=4, pieces=3),
+    "split": Tiles(kept=8, reduced=4, pieces=2, parts=3, defers=True),
+    "peeled": Tiles(kept=1, reduced=8, pieces=2, parts=2, peels=True),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +46,19 @@ def seeded():
 
 @pytest.fixture(params=SCHEDULES)
 def schedule(request, monkeypatch):
-    for name, value in SCHEDULES[request.param].items():
-        monkeypatch.setattr(tiles, name, value)
+    if wish := SCHEDULES[request.param]:
+        default = heuristics.choose_tiles
+
+        def choose(work, card):
+            if work.reduced == 1 or work.selects:
+                return default(work, card)
+            # Few programs, since the interpreter runs them one by one.
+            return replace(wish, kept=max(wish.kept, tiles.round_up(work.kept) // 16))
+
+        monkeypatch.setattr(heuristics, "choose_tiles", choose)
+        if request.param in ("looped", "split"):
+            monkeypatch.setattr(order, "fits_in_registers", lambda length, dtype: length <= 16)
+        monkeypatch.setattr(heuristics, "UNROLLED_SELECTION", 2)
     return request.param
 
 

@@ -1,105 +1,75 @@
-"""Times other tiles than the chosen ones: the evidence for `fusion/schedule/tiles.py`.
+"""Times the tiles that `tune=True` tries: the evidence for `fusion/schedule/heuristics.py`."""
 
-python -m benchmarks.sweep [regular expression for titles]
-"""
-
-import itertools
+import argparse
+import json
 import multiprocessing
 import re
-import sys
-from contextlib import ExitStack
-from unittest.mock import patch
+import statistics
+from dataclasses import asdict
+from functools import partial
 
-from benchmarks.timing import CALLS, kernel_durations, repeat
-from benchmarks.workloads import NEIGHBOURS, TARGETS, Workload
-from fusion.schedule import tiles
-from fusion.schedule.nest import Role
+import torch
 
-WORKLOADS = TARGETS + NEIGHBOURS
-Setting = tuple[int, int, int, int] | None  # two tile sizes, warps, warps an SM; or the default
+from benchmarks.norms import CASES
+from benchmarks.workloads import TABLES
+from fusion.runtime.call import bind_call
+from fusion.runtime.facts import facts_of, fingerprint
+from fusion.runtime.planner import make_plan
+from fusion.runtime.timing import time_on_stand_ins
+from fusion.runtime.tuning import compiled_trials
+from fusion.schedule.cards import card_of
+
+SWEPT = TABLES | {"norms": CASES}
+GPU = torch.device("cuda", 0)
 
 
-def settings_for(workload: Workload) -> list[Setting]:
+def sweep(lock, job: tuple[str, int]) -> list[dict]:
+    """A record for each group of one workload. Compiles run side by side, and timings alone."""
+    workload, records = SWEPT[job[0]][job[1]], []
+
+    def record(content):
+        trials = compiled_trials(content)
+        with lock:
+            times = time_on_stand_ins(list(trials.values()), GPU)
+            torch.cuda.empty_cache()
+        timed = [(time, asdict(tiles)) for time, tiles in zip(times, trials, strict=True)]
+        records.append({"title": workload.title, "work": asdict(content.work), "trials": timed})
+        return next(iter(trials))
+
     inputs = workload.make_inputs("meta")
-    kernel = workload.define(inputs).explain(inputs, "h200").kernels[0]
-    loop = kernel.nest.reduction
-    if not loop:
-        return [None, *((32 * w * n, 1, w, 0) for w in (2, 4, 8) for n in (1, 2, 4, 8, 16, 32))]
-    if loop.role is Role.UNROLLED:
-        return [None, *((32 * w * n, 1, w, 0) for w in (1, 2, 4, 8) for n in (1, 2, 4))]
-    whole = 1 << (loop.extent - 1).bit_length()
-    is_row = kernel.nest.loops[-1] is loop
-    lengths = [whole]
-    if not ("median" in kernel.body.ops and loop.role is Role.RESIDENT):
-        lengths = [
-            n for n in (2**k for k in (range(8, 14) if is_row else range(2, 8))) if n < whole
-        ]
-        lengths += [whole] * (whole <= 16384)
-    has_kept = bool(kernel.body.kept)
-    found: list[Setting] = [None]
-    for length, warps, each in itertools.product(
-        lengths, (1, 2, 4, 8, 16), (4, 8, 16, 32, 64, 128)
-    ):
-        width = 32 * warps * each // length
-        is_sensible = (width <= 2 or whole < 512) if is_row else 4 <= width <= 1024
-        if width and is_sensible and (has_kept or width == 1) and (each < 64 or length == whole):
-            found.append((width, length, warps, tiles.WARPS_IN_FLIGHT if kernel.body.part else 0))
-    return found
-
-
-def planned(workload: Workload, setting: Setting, inputs: list, run: bool):
-    """A definition whose plan for `inputs` is cached, and that plan."""
-    chosen = tiles.reduction_tiles
-
-    def forced(work: tiles.Work, card) -> tiles.Tiles:
-        is_main_kernel = work.kept * work.reduced * 4 > inputs[0].numel()
-        return tiles.Tiles(*setting[:3]) if is_main_kernel else chosen(work, card)
-
-    with ExitStack() as stack:
-        if setting:
-            stack.enter_context(patch.object(tiles, "reduction_tiles", forced))
-            stack.enter_context(patch.object(tiles, "pointwise_tile", lambda *_: setting[:3:2]))
-            stack.enter_context(patch.object(tiles, "WARPS_IN_FLIGHT", setting[3]))
-        fd = workload.define(inputs)
-        if run:
-            fd.execute(inputs)
-        return fd, fd.explain(inputs, "h200")
-
-
-def precompile(job: tuple[int, Setting]) -> None:
-    """Fills Triton's disk cache, from another process."""
-    workload = WORKLOADS[job[0]]
-    for kernel in planned(workload, job[1], workload.make_inputs("meta"), run=False)[1].kernels:
-        kernel.compile()
-
-
-def sweep(workload: Workload, settings: list[Setting]) -> None:
-    inputs = workload.make_inputs()
-    plans = [planned(workload, setting, inputs, run=True) for setting in settings]
-
-    def run_all() -> None:
-        for fd, _ in plans:
-            repeat(lambda fd=fd: fd.execute(inputs), CALLS)
-
-    durations = iter(kernel_durations(run_all))
-    results = []
-    for setting, (_, plan) in zip(settings, plans, strict=True):
-        count = len(plan.kernels)
-        taken = list(itertools.islice(durations, CALLS * count))
-        each = [round(sum(taken[at::count]) / CALLS, 1) for at in range(min(count, 2))]
-        results.append((sum(taken) / CALLS, f"{setting or plan.kernels[0].nest} {each}"))
-    print(f"{workload.title}: {results[0][0]:.1f} µs with {results[0][1]}")
-    for time, text in sorted(results[1:]):
-        print(f"  {time:7.1f}  {text}", flush=True)
+    call = bind_call(workload.define(inputs)._graph, facts_of(fingerprint(inputs)), None)
+    with lock:
+        torch.zeros(1, device=GPU)  # creating a context disturbs others' timings
+    make_plan(call, {}, card_of(GPU), record)
+    return records
 
 
 def main() -> None:
-    match = sys.argv[1] if len(sys.argv) > 1 else ""
-    chosen = {at: settings_for(w) for at, w in enumerate(WORKLOADS) if re.search(match, w.title)}
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.map(precompile, [(at, s) for at, settings in chosen.items() for s in settings], 1)
-    for at, settings in chosen.items():
-        sweep(WORKLOADS[at], settings)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
+    parser.add_argument("match", nargs="?", default="", help="a regular expression for titles")
+    parser.add_argument("--tables", nargs="+", choices=SWEPT, default=["targets"])
+    parser.add_argument("--out", default="sweep.jsonl", help="takes every timing")
+    options = parser.parse_args()
+    jobs = [
+        (table, at)
+        for table in options.tables
+        for at, workload in enumerate(SWEPT[table])
+        if re.search(options.match, workload.title)
+    ]
+    context, ratios = multiprocessing.get_context("spawn"), []
+    with context.Manager() as manager, context.Pool() as pool, open(options.out, "w") as out:
+        for records in pool.imap_unordered(partial(sweep, manager.Lock()), jobs):
+            print(*map(json.dumps, records), sep="\n", file=out, flush=True)
+            default = sum(record["trials"][0][0] for record in records)
+            best = sum(min(time for time, _ in record["trials"]) for record in records)
+            ratios.append(
+                (default / best, f"{records[0]['title']}: {default:.1f} µs, tuned {best:.1f}")
+            )
+    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    print(f"Default over tuned: {mean:.3f} as a geometric mean of {len(ratios)}. Over 1.1:")
+    for ratio, text in sorted(ratios, reverse=True):
+        if ratio > 1.1:
+            print(f"  {ratio:.2f}  {text}")
 
 
 if __name__ == "__main__":

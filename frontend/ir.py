@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol, Self, TypeVar
 
 import torch
 
@@ -201,9 +201,19 @@ class Graph:
         return tuple(walk(output.value for output in self.outputs))
 
 
-def walk(roots: Iterable[Node], is_leaf: Callable[[Node], object] | None = None) -> Iterator[Node]:
+class _HasOperands(Protocol):
+    @property
+    def operands(self) -> tuple[Self, ...]: ...
+
+
+_Vertex = TypeVar("_Vertex", bound=_HasOperands)
+
+
+def walk(
+    roots: Iterable[_Vertex], is_leaf: Callable[[_Vertex], object] | None = None
+) -> Iterator[_Vertex]:
     """The roots and what they depend on, operands first, going no further back than a leaf."""
-    seen: set[Node] = set()
+    seen: set[_Vertex] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
         node, operands_done = stack.pop()

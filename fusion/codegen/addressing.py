@@ -1,12 +1,14 @@
-"""The text of loop indices and of offsets into memory."""
+"""The text of loop indices, masks and offsets into memory."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import torch
 
 from fusion.codegen.signature import Signature
-from fusion.schedule.body import Body
-from fusion.schedule.indexing import Axis, Linear, count_points
+from fusion.codegen.spellings import type_name
+from fusion.codegen.writer import Writer
+from fusion.schedule.body import Body, Inside
+from fusion.schedule.indexing import Axis, Division, Guard, Linear, count_points
 from fusion.schedule.nest import Loop, Nest, Role
 
 # Divisors and strides up to this are literals, which saves instructions for each element. Larger
@@ -15,20 +17,20 @@ MAX_LITERAL = 16
 
 
 class Addressing:
-    def __init__(self, body: Body, nest: Nest, signature: Signature) -> None:
-        self._nest, self._signature = nest, signature
-        # A loop's counter runs up to one step past its extent; complex128 doubles an offset.
-        reaches = [loop.extent + loop.tile * count_points(body.part) for loop in nest.loops]
-        reaches += [a.buffer.span * max(a.buffer.dtype.itemsize // 8, 1) for a in body.accesses]
-        self._dtype = torch.int64 if max(reaches) >= 2**31 else torch.int32
+    """Keeps each loop's index and mask in the writer's scope, under (loop, "index" or "mask")."""
+
+    def __init__(self, body: Body, nest: Nest, text: Writer, signature: Signature) -> None:
+        self._nest, self._text, self._signature = nest, text, signature
+        self._dtype = torch.int64 if _reach(body, nest) >= 2**31 else torch.int32
+        self.type = type_name(self._dtype)
         self._widen = ".to(tl.int64)" if self._dtype == torch.int64 else ""
 
     def size(self, loop: Loop) -> str:
         if loop.role is Role.RESIDENT and loop.is_exact:
-            return str(loop.tile)
+            return str(loop.step)
         # Only the innermost size decides how wide an access can be, unless two orders are read.
-        matters = loop is self._nest.loops[-1] or len(self._nest.grid) == len(self._nest.loops)
-        return self._number(loop, f"{loop.name}_size", loop.extent, matters)
+        matters = loop is self._nest.loops[-1] or not self._nest.reduction
+        return self.number(loop, f"{loop.name}_size", loop.extent, matters)
 
     def block(self, loop: Loop) -> str:
         """Which of a grid loop's tiles is this program's. Neighbours differ in the inner loop."""
@@ -39,50 +41,68 @@ class Addressing:
             text += f" // {self._blocks(inner)}"
         return f"{text} % {self._blocks(loop)}" if position else text
 
-    def index(self, loop: Loop) -> str:
-        """The positions of the current tile, along this loop's dim."""
-        nest, text = self._nest, f"tl.arange(0, {loop.tile}){self._widen}"
-        if loop.role is not Role.RESIDENT:
-            text = f"{loop.name}_start + {text}"
-        if nest.run and loop is nest.loops[-1]:
-            run = min(nest.run, loop.tile)  # Triton takes a divisibility to hold for every run
+    def lanes(self, loop: Loop, start: str = "", count: int | None = None) -> str:
+        """The positions of a tile along this loop's dim."""
+        if loop.tile == 1:
+            return start or "0"
+        nest, count = self._nest, count or loop.tile
+        text = f"tl.arange(0, {count}){self._widen}"
+        text = f"{start} + {text}" if start else text
+        if nest.run and loop is nest.loops[-1] and not nest.peeled:
+            run = min(nest.run, count)  # Triton takes a divisibility to hold for every run
             text = f"tl.max_contiguous(tl.multiple_of({text}, {run}), {run})"
         if len(nest.tiled) == 1:
             return text
         return f"({text})[{', '.join(':' if other is loop else 'None' for other in nest.tiled)}]"
 
-    def sweep_range(self, loop: Loop, part: tuple[Axis, ...]) -> str:
-        """The starts of a sweep's tiles. Parts take turns; a peeled row starts before 0."""
-        first, step = "0", str(loop.tile)
-        for parts in self.loops_of(part):
-            first, step = f"{parts.name} * {loop.tile}", f"{self.size(parts)} * {loop.tile}"
-        if peeled := self._nest.peeled:
-            row = " + ".join(term for grid in self._nest.grid for term in self._terms(grid, peeled))
-            first = f"0 - ({row or 0}) % {self._nest.vector}"
-        return f"range({first}, {self.size(loop)}, {step})"
+    def define_index(self, loop: Loop, text: str) -> str:
+        name = loop.name
+        if name == "r":
+            name = self._text.shared(name, text)
+        else:
+            self._text.update((name,), text)
+        self._text.known[loop, "index"] = (name,)
+        return name
 
-    def mask(self, loop: Loop) -> str:
-        return self._bounded(loop, loop.name, f"{loop.name} < {self.size(loop)}")
+    def define_mask(self, loop: Loop, text: str = "") -> None:
+        text = text or f"{self._text.known[loop, 'index'][0]} < {self.size(loop)}"
+        self._text.known[loop, "mask"] = self._text.assign(f"{loop.name}_mask", text)
 
-    def is_whole_tile(self, loop: Loop) -> str:
-        start = f"{loop.name}_start"
-        return self._bounded(loop, start, f"{start} + {loop.tile} <= {self.size(loop)}")
+    def mask(self, axes: Iterable[Axis], guards: Iterable[Guard] = ()) -> str:
+        """The name of a mask; "" where everything is in range."""
+        known = self._text.known
+        masks = [name for loop in self.loops_of(axes) for name in known.get((loop, "mask"), ())]
+        for guard in guards:
+            at, (low, high) = self.named(guard.coordinate), guard.coordinate.bounds
+            masks += [f"({at} >= 0)"] * (low < 0)
+            if high >= guard.size:
+                masks.append(f"({at} < {self._factor(guard, 'size', guard.size)})")
+        return self._text.shared("mask", " & ".join(masks)) if masks else ""
 
-    def _bounded(self, loop: Loop, first: str, bound: str) -> str:
-        is_peeled = self._nest.peeled and loop.role is Role.LOOPED
-        return f"({first} >= 0) & ({bound})" if is_peeled else bound
+    def loops_of(self, axes: Iterable[Axis]) -> list[Loop]:
+        wanted = set(axes)
+        return [loop for loop in self._nest.loops if not wanted.isdisjoint(loop.axes)]
 
-    def loops_of(self, axes: frozenset[Axis] | tuple[Axis, ...]) -> list[Loop]:
-        return [loop for loop in self._nest.loops if not set(loop.axes).isdisjoint(axes)]
+    def named(self, offset: Linear) -> str:
+        if offset in self._text.known:
+            return self._text.known[offset][0]
+        return self._text.shared("at", self.spell(offset))
 
-    def offset(self, offset: Linear) -> str:
-        terms = (term for loop in self._nest.loops for term in self._terms(loop, offset))
-        text = " + ".join(terms) or "0"
-        return (
-            f"tl.multiple_of({text}, {self._nest.run or self._nest.vector})"
-            if offset == self._nest.peeled
-            else text
-        )
+    def spell(self, offset: Linear, without: Loop | None = None) -> str:
+        loops = (loop for loop in self._nest.loops if loop is not without)
+        terms = [term for loop in loops for term in self._terms(loop, offset)]
+        for atom, stride in offset.terms:
+            if isinstance(atom, Division):
+                divisor = self._factor(atom._replace(operator="//"), "size", atom.divisor)
+                term = f"{self.named(atom.dividend)} {atom.operator} {divisor}"
+                terms.append(self._scaled(term, (offset.terms, atom), stride))
+        if offset.constant:
+            terms.append(self._factor(offset, "start", offset.constant))
+        return " + ".join(terms) or "0"
+
+    def number(self, key: Hashable, stem: str, value: int, divisibility: bool = True) -> str:
+        vector = self._nest.vector if divisibility else 1
+        return self._signature.number(key, stem, value, self._dtype, vector)
 
     def _terms(self, loop: Loop, offset: Linear) -> Iterator[str]:
         """Axes that are dense with one another share a term, so a flat tensor needs no division."""
@@ -92,25 +112,38 @@ class Addressing:
             if end < len(axes) and stride == strides[end] * axes[end].extent:
                 continue
             if stride:
-                term = loop.name
+                (term,) = self._text.known[loop, "index"]
                 if end < len(axes):
                     term += f" // {self._divisor(axes[end:])}"
                 if start:
                     term += f" % {self._divisor(axes[start:end])}"
-                if stride != 1:
-                    term += f" * {self._factor((offset, axes[start]), 'stride', stride)}"
-                yield term
+                yield self._scaled(term, (offset.terms, axes[start]), stride)
             start = end
+
+    def _scaled(self, term: str, key: Hashable, stride: int) -> str:
+        return term if stride == 1 else f"{term} * {self._factor(key, 'stride', stride)}"
 
     def _divisor(self, axes: tuple[Axis, ...]) -> str:
         return self._factor(axes, "size", count_points(axes))
 
     def _factor(self, key: Hashable, stem: str, value: int) -> str:
-        return str(value) if value <= MAX_LITERAL else self._number(key, stem, value)
+        return str(value) if abs(value) <= MAX_LITERAL else self.number((stem, key), stem, value)
 
     def _blocks(self, loop: Loop) -> str:
-        return self._number((loop, "blocks"), f"{loop.name}_blocks", loop.blocks, False)
+        return self.number((loop, "blocks"), f"{loop.name}_blocks", loop.blocks, False)
 
-    def _number(self, key: Hashable, stem: str, value: int, divisibility: bool = True) -> str:
-        vector = self._nest.vector if divisibility else 1
-        return self._signature.number(key, stem, value, self._dtype, vector)
+
+def _reach(body: Body, nest: Nest) -> int:
+    """The largest number in any index arithmetic."""
+    guards = [g for step in body.steps if isinstance(step.op, Inside) for g in step.op.guards]
+    guards += [guard for access in body.accesses for guard in access.guards]
+    linears = [access.offset for access in body.accesses] + [guard.coordinate for guard in guards]
+    linears += [step.op for step in body.steps if isinstance(step.op, Linear)]
+    linears += [division.dividend for linear in linears for division in linear.divisions]
+    return max(
+        *(abs(bound) for linear in linears for bound in linear.bounds),
+        *(guard.size for guard in guards),
+        # A counter runs up to one step past its extent, and complex128 doubles an offset.
+        *(loop.extent + loop.step * (count_points(body.part) + 1) for loop in nest.loops),
+        *(a.buffer.span * max(a.buffer.dtype.itemsize // 8, 1) for a in body.accesses),
+    )

@@ -10,9 +10,9 @@ def memory_dtype(dtype: torch.dtype) -> torch.dtype:
     return {torch.bool: torch.int8, torch.complex64: torch.int64}.get(dtype, dtype.to_real())
 
 
-def spell_load(dtype: torch.dtype, pointer: str, offset: str, mask: str) -> str:
+def spell_load(dtype: torch.dtype, pointer: str, offset: str, mask: str, eviction: str) -> str:
     address, mask = _place(dtype, pointer, offset, mask)
-    load = f"tl.load({address}, {mask}, other=0)" if mask else f"tl.load({address})"
+    load = _call("tl.load", eviction, address, mask and f"{mask}, other=0")
     return {
         torch.bool: f"{load} != 0",
         torch.complex64: f"unpack_complex({load})",
@@ -20,7 +20,9 @@ def spell_load(dtype: torch.dtype, pointer: str, offset: str, mask: str) -> str:
     }.get(dtype, load)
 
 
-def spell_store(dtype: torch.dtype, value: Parts, pointer: str, offset: str, mask: str) -> str:
+def spell_store(
+    dtype: torch.dtype, value: Parts, pointer: str, offset: str, mask: str, eviction: str
+) -> str:
     address, mask = _place(dtype, pointer, offset, mask)
     parts = ", ".join(value)
     stored = {
@@ -28,7 +30,12 @@ def spell_store(dtype: torch.dtype, value: Parts, pointer: str, offset: str, mas
         torch.complex64: f"pack_complex({parts})",
         torch.complex128: f"tl.join({parts})",
     }.get(dtype, parts)
-    return f"tl.store({address}, {stored}, {mask})" if mask else f"tl.store({address}, {stored})"
+    return _call("tl.store", eviction, address, stored, mask)
+
+
+def _call(function: str, eviction: str, *arguments: str) -> str:
+    policy = eviction and f'eviction_policy="{eviction}"'
+    return f"{function}({', '.join(filter(None, [*arguments, policy]))})"
 
 
 def _place(dtype: torch.dtype, pointer: str, offset: str, mask: str) -> tuple[str, str]:

@@ -39,6 +39,7 @@ class Spelling:
     complex: str = ""
 
 
+_LIBDEVICE = "exp exp2 expm1 log log2 log1p rsqrt sin cos tanh erf erfc".split()  # noqa: SIM905
 SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
@@ -56,6 +57,11 @@ SPELLINGS = {
     "round": Spelling("{0}", float="libdevice.rint({0})"),
     "trunc": Spelling("{0}", float="libdevice.trunc({0})"),
     "sqrt": Spelling("square_root({0})"),
+    "sigmoid": Spelling("sigmoid({0})"),
+    **{name: Spelling(f"libdevice.{name}({{0}})") for name in _LIBDEVICE},
+    "exp_fast": Spelling("fast_exp({0})"),
+    "sigmoid_fast": Spelling("fast_sigmoid({0})"),
+    "div_fast": Spelling("{0} / {1}"),
     "add": Spelling("{0} + {1}", bool="{0} | {1}"),
     "sub": Spelling("{0} - {1}"),
     "mul": Spelling("{0} * {1}", bool="{0} & {1}", complex="complex_multiply({all})"),

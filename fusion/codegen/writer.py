@@ -1,10 +1,12 @@
-"""Collects indented lines, and remembers what is already computed in each block."""
+"""Collects indented lines, and remembers what is already computed in each scope."""
 
 from collections import ChainMap, Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fusion.codegen.spellings import Parts
+
+Scope = dict[Hashable, Parts]
 
 
 class Writer:
@@ -12,29 +14,40 @@ class Writer:
         self.lines: list[str] = []
         self.known: ChainMap[Hashable, Parts] = ChainMap()
         self._stems: Counter[str] = Counter()
+        self._depth = 1
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * len(self.known.maps) + text)
+        self.lines.append("    " * self._depth + text)
 
-    def assign(self, stem: str, text: str, is_complex: bool = False) -> Parts:
-        """A name that no other block uses, so that Triton never merges two of them."""
-        name = f"{stem}{self._stems[stem]}"
+    def assign(self, stem: str, text: str, suffixes: Sequence[str] = ("",)) -> Parts:
+        """Names that no other block uses, so that Triton never merges two of them."""
+        names = tuple(f"{stem}{self._stems[stem]}{suffix}" for suffix in suffixes)
         self._stems[stem] += 1
-        names = (f"{name}_re", f"{name}_im") if is_complex else (name,)
-        self.line(f"{', '.join(names)} = {text}")
+        self.update(names, text)
         return names
 
+    def update(self, names: Parts, text: str) -> None:
+        self.line(f"{', '.join(names)} = {text}")
+
     def shared(self, stem: str, text: str) -> str:
-        """A name for an expression that this block computes once."""
-        if text.isidentifier():
+        """A name for an expression that this scope computes once."""
+        if text.isidentifier() or text.isdigit():
             return text
         if text not in self.known:
             self.known[text] = self.assign(stem, text)
         return self.known[text][0]
 
     @contextmanager
+    def scope(self, scope: Scope) -> Iterator[Scope]:
+        """What is computed inside goes into `scope`, which can be entered again."""
+        self.known = self.known.new_child(scope)
+        yield scope
+        self.known = self.known.parents
+
+    @contextmanager
     def block(self, header: str) -> Iterator[None]:
         self.line(header)
-        self.known = self.known.new_child()
-        yield
-        self.known = self.known.parents
+        self._depth += 1
+        with self.scope({}):
+            yield
+        self._depth -= 1

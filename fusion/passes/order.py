@@ -7,7 +7,7 @@ import torch
 
 from frontend.builder import Builder
 from frontend.dtypes import SIGNED_OF_SIZE, arithmetic_dtype, extremes
-from frontend.ir import Dims, Graph, Iota, Locate, Median, Node, Parameter, rewrite
+from frontend.ir import ArgExtreme, Dims, Graph, Iota, Locate, Median, Node, Parameter, rewrite
 from fusion.schedule.tiles import fits_in_registers
 
 # A pass over a long row counts against 2**bits - 1 thresholds, each with its own accumulators.
@@ -19,12 +19,14 @@ def lower_order_statistics(graph: Graph) -> Graph:
 
 
 def _lowered(node: Node) -> Node:
-    if not isinstance(node.op, Median | Locate):
+    if not isinstance(node.op, Median | Locate | ArgExtreme):
         return node
     build, dims, x = Builder(node.origin), node.op.dims, node.operands[0]
     shape = tuple(size if dim in dims else 1 for dim, size in enumerate(x.shape))
     counts_in = torch.int32 if node.fold_length < 2**31 else torch.int64
     position = build.leaf(Iota(), counts_in, shape)
+    if isinstance(node.op, ArgExtreme):
+        return build.cast(replace(node, operands=(x, position), dtype=counts_in), node.dtype)
     if isinstance(node.op, Locate):
         found = build.compare("eq", *(_bits(build, operand) for operand in node.operands))
         return build.cast(_first(build, found, position, dims), node.dtype)

@@ -2,12 +2,31 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 
 import torch
 
 from frontend.builder import Builder
 from frontend.dtypes import Number, arithmetic_dtype
-from frontend.ir import Constant, Fold, Graph, Locate, Map, Median, Node, rewrite
+from frontend.ir import (
+    ArgExtreme,
+    Arrange,
+    Cat,
+    Constant,
+    Expand,
+    Fold,
+    Graph,
+    Locate,
+    Map,
+    Median,
+    Node,
+    Pad,
+    Reduce,
+    Reshape,
+    Scan,
+    rewrite,
+)
+from fusion.schedule.body import identity
 
 
 def simplify(graph: Graph) -> Graph:
@@ -36,13 +55,32 @@ def _simplified(node: Node) -> Node:
             return source if is_round_trip else node
         case Map("neg"), (Node(Constant(float(value))),):
             return build.constant(-value, node.dtype, node.shape)
-        case Locate(), _ if node.fold_length == 1:
+        case Locate() | ArgExtreme(), _ if node.fold_length == 1:
             return build.constant(0, node.dtype, node.shape)
         case Fold(), (operand, *_) if node.fold_length == 1:
             return operand
-        case Fold(), _ if node.fold_length == 0:
-            nothing = median_of_nothing(node.dtype) if isinstance(node.op, Median) else 0
-            return build.constant(nothing, node.dtype, node.shape)
+        case Reduce(combine=combine), _ if node.fold_length == 0:
+            return build.constant(identity(combine, node.dtype), node.dtype, node.shape)
+        case Median(), _ if node.fold_length == 0:
+            return build.constant(median_of_nothing(node.dtype), node.dtype, node.shape)
+        case Scan(dim), (operand,) if node.shape[dim] == 1:
+            return operand
+    return _simplified_view(node)
+
+
+def _simplified_view(node: Node) -> Node:
+    match node.op, node.operands:
+        case Arrange(), _:
+            return node
+        case Reshape(), (Node(Reshape(), (source,)),):
+            return _simplified_view(replace(node, op=Reshape(), operands=(source,)))
+        case Reshape() | Expand(), (operand,) if operand.shape == node.shape:
+            return operand
+        case Pad(), (operand, value) if not operand.numel:
+            return replace(node, op=Expand(), operands=(value,))
+        case Cat(), operands if node.numel:
+            filled = tuple(operand for operand in operands if operand.numel)
+            return replace(node, operands=filled) if len(filled) > 1 else filled[0]
     return node
 
 

@@ -2,12 +2,15 @@
 
 import hashlib
 import linecache
+import os
 import re
 import subprocess
 import tempfile
 import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import triton
@@ -57,18 +60,25 @@ def load_module(source: str) -> dict[str, Any]:
     return module
 
 
+def compile_kernels(codes: Sequence[KernelCode], capability: int) -> list[CompiledKernel]:
+    """Side by side: most of a compile runs outside Python."""
+    distinct = list(dict.fromkeys(codes))
+    with TRITON_LOCK, ThreadPoolExecutor(os.cpu_count()) as pool:
+        compiled = pool.map(partial(_compile, capability=capability), distinct)
+        return list(map(dict(zip(distinct, compiled, strict=True)).__getitem__, codes))
+
+
 @lru_cache(CACHED_KERNELS)
-def compile_kernel(code: KernelCode, capability: int) -> CompiledKernel:
+def _compile(code: KernelCode, capability: int) -> CompiledKernel:
     signature = {parameter.name: parameter.type for parameter in code.parameters}
     hints = {
         (position,): [["tt.divisibility", parameter.divisor]]
         for position, parameter in enumerate(code.parameters)
         if parameter.divisor > 1
     }
-    with TRITON_LOCK:
-        compiled = triton.compile(
-            ASTSource(load_module(code.source)[code.name], signature, {}, hints),
-            target=GPUTarget("cuda", capability, 32),
-            options={"num_warps": code.warps, **_OPTIONS},
-        )
+    compiled = triton.compile(
+        ASTSource(load_module(code.source)[code.name], signature, {}, hints),
+        target=GPUTarget("cuda", capability, 32),
+        options={"num_warps": code.warps, **_OPTIONS},
+    )
     return CompiledKernel(compiled.asm["ptx"], compiled.asm["cubin"], compiled.metadata.shared)

@@ -24,7 +24,13 @@ from fusion.runtime.plan import Kernel
 
 _BUILDER = interpreter.interpreter_builder
 _STOCK_BINARY_OP = interpreter.InterpreterBuilder.binary_op
-_NUMPY_NAMES = {"atan2": "arctan2", "pow": "power"}
+_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    "atan2": np.arctan2,
+    "pow": np.power,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": lambda x: torch.erf(torch.from_numpy(x)).numpy(),
+    "erfc": lambda x: torch.erfc(torch.from_numpy(x)).numpy(),
+}
 
 
 class InterpretedLaunch:
@@ -57,6 +63,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
     with TRITON_LOCK:
         module = load_module(code.source)
     module["libdevice"] = _Libdevice()
+    module["flushed_exp"] = _flushed_exp
     return module[code.name].fn
 
 
@@ -68,7 +75,7 @@ class _Libdevice:
     """The interpreter has no libdevice; NumPy has the same functions."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = getattr(np, _NUMPY_NAMES.get(name, name))
+        function = _FUNCTIONS.get(name) or getattr(np, name)
 
         def call(*operands: Any) -> Any:
             widest = max(operands, key=lambda operand: len(operand.shape))
@@ -81,6 +88,12 @@ class _Libdevice:
             )
 
         return call
+
+
+def _flushed_exp(x: Any, scale: float) -> Any:
+    """The interpreter runs no assembly."""
+    data = np.exp2(x.handle.data * np.float32(scale * math.log2(math.e)))
+    return _tensor(np.where(data < np.finfo(np.float32).tiny, 0, data), x.type)
 
 
 def _binary_op(builder: object, a: Any, b: Any, op: Callable[..., np.ndarray]) -> Any:
@@ -130,14 +143,29 @@ def _extreme(choose: np.ufunc, takes_negative_zero: bool) -> Callable[..., Any]:
 
 def _reduce_by_halves(reduction: Any, operands: Sequence[Any]) -> list[Any]:
     """One call of the combining function for each halving, where the stock one makes n."""
-    (operand,) = operands
-    data = operand.handle.data
-    while data.shape[reduction.axis] > 1:
-        halves = [reduction.to_tensor(h, operand.dtype) for h in np.split(data, 2, reduction.axis)]
-        data = reduction.combine_fn.fn(*halves).handle.data
-    if not reduction.keep_dims:
-        data = data.squeeze(reduction.axis)
-    return [reduction.to_tensor(data, operand.dtype)]
+    axis, arrays = reduction.axis, [operand.handle.data for operand in operands]
+    while arrays[0].shape[axis] > 1:
+        left, right = zip(*(np.split(array, 2, axis) for array in arrays), strict=True)
+        arrays = _combined(reduction, operands, left, right)
+    arrays = [array if reduction.keep_dims else array.squeeze(axis) for array in arrays]
+    return [reduction.to_tensor(a, x.dtype) for a, x in zip(arrays, operands, strict=True)]
+
+
+def _scan_by_doubling(scan: Any, operands: Sequence[Any]) -> list[Any]:
+    axis, arrays = scan.axis, [operand.handle.data for operand in operands]
+    length = arrays[0].shape[axis]
+    for distance in (2**power for power in range(length.bit_length() - 1)):
+        earlier = [np.roll(array, distance, axis) for array in arrays]
+        has_earlier = np.indices(arrays[0].shape)[axis] >= distance
+        pairs = zip(_combined(scan, operands, earlier, arrays), arrays, strict=True)
+        arrays = [np.where(has_earlier, *pair) for pair in pairs]
+    return [scan.to_tensor(a, x.dtype) for a, x in zip(arrays, operands, strict=True)]
+
+
+def _combined(fold: Any, operands: Sequence[Any], *sides: Sequence[np.ndarray]) -> list[np.ndarray]:
+    pairs = (pair for side in sides for pair in zip(side, operands, strict=True))
+    results = fold.combine_fn.fn(*(fold.to_tensor(array, x.dtype) for array, x in pairs))
+    return [result.handle.data for result in (results if len(operands) > 1 else [results])]
 
 
 _CORRECTIONS = (
@@ -149,4 +177,5 @@ _CORRECTIONS = (
     (interpreter.InterpreterBuilder, "create_minimumf", _extreme(np.minimum, True)),
     (interpreter.InterpreterBuilder, "create_maximumf", _extreme(np.maximum, False)),
     (interpreter.ReduceOps, "generic_reduce", _reduce_by_halves),
+    (interpreter.ScanOps, "generic_scan", _scan_by_doubling),
 )

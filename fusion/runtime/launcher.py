@@ -12,7 +12,7 @@ import torch
 from cuda.bindings import driver
 
 from fusion.codegen.signature import KernelCode
-from fusion.runtime.compiler import compile_kernel
+from fusion.runtime.compiler import compile_kernels
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel
 
 _SCRATCH_POINTERS = (0, 0)  # Triton appends two parameters, which our kernels never use
@@ -82,7 +82,7 @@ def _context_of(device: int) -> Iterator[None]:
 
 @cache  # never unloaded: a captured CUDA graph may launch it at any later time
 def _load(code: KernelCode, capability: int, device: int) -> tuple[Any, int]:
-    compiled = compile_kernel(code, capability)
+    (compiled,) = compile_kernels([code], capability)
     with _context_of(device):
         module = _checked(driver.cuModuleLoadData(compiled.cubin))
         function = _checked(driver.cuModuleGetFunction(module, code.name.encode()))

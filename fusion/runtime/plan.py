@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from fusion.codegen.signature import KernelCode, Source
 from fusion.schedule.body import Body
 from fusion.schedule.cards import Card
+from fusion.schedule.cost import bytes_moved
 from fusion.schedule.layout import Buffer
-from fusion.schedule.nest import Nest, Role
+from fusion.schedule.nest import Nest
 
 if TYPE_CHECKING:
     from fusion.runtime.compiler import CompiledKernel
@@ -31,21 +32,13 @@ class Kernel:
 
     @property
     def bytes_moved(self) -> int:
-        """What it reads and writes. A looped kernel reads again in each sweep that needs to."""
-        body, reduction = self.body, self.nest.reduction
-        loads = list(body.loads)
-        if reduction and reduction.role is Role.LOOPED:
-            loads = [step.load for step in body.steps if step.load and not body.is_swept(step)]
-            for sweep in body.sweeps:
-                loads += [step.load for step in sweep.steps if step.load]
-        accesses = [*loads, *(store.access for store in body.stores)]
-        return sum(access.buffer.nbytes for access in accesses)
+        return bytes_moved(self.body, self.nest)
 
     def compile(self) -> "CompiledKernel":
         """Compile for the plan's card, which need not be present."""
-        from fusion.runtime.compiler import compile_kernel  # imports Triton
+        from fusion.runtime.compiler import compile_kernels  # imports Triton
 
-        return compile_kernel(self.code, self.card.capability)
+        return compile_kernels([self.code], self.card.capability)[0]
 
     def __repr__(self) -> str:
         return f"<Kernel {self.code.name}: {self.nest}>"

@@ -1,25 +1,31 @@
 """The compiler from end to end: a checked call in, a plan of kernels out."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from frontend.errors import FusionError
 from frontend.ir import Graph
 from fusion.codegen.emitter import emit
+from fusion.passes.cheapen import cheapen
 from fusion.passes.decode import decode_inputs
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.simplify import share_equal_nodes, simplify
-from fusion.passes.split import split_reductions
 from fusion.runtime.call import Call
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel, Plan
 from fusion.schedule.cards import Card
-from fusion.schedule.hazards import Overlaps, reads_what_it_writes, stage_unsafe_writes
+from fusion.schedule.hazards import Overlaps, defer_unsafe_writes, reads_what_it_writes
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
-from fusion.schedule.partition import Group, partition
-from fusion.schedule.scheduler import choose_nest
+from fusion.schedule.partition import partition
+from fusion.schedule.scheduler import Schedulable, Stage
+from fusion.schedule.tiles import Tiles
 from fusion.schedule.trace import Write
 
+Tuner = Callable[[Schedulable], Tiles]
 
-def make_plan(call: Call, overlaps: Overlaps, card: Card) -> Plan:
+
+def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
     strides = {position: facts.strides for position, facts in call.tensors.items()}
-    graph = split_reductions(_lower(call, overlaps), strides, card)
+    graph = _lower(call, overlaps)
     layouts = Layouts(strides)
     arguments = {
         position: Buffer(
@@ -41,8 +47,12 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card) -> Plan:
         for out in graph.outputs
     ]
     inputs = {graph.inputs[position]: buffer for position, buffer in arguments.items()}
-    groups = partition([write for write in writes if write.value.numel], inputs, layouts, overlaps)
-    kernels = [_kernel(group, overlaps, card) for group in stage_unsafe_writes(groups, overlaps)]
+    stages = []
+    for group in partition([w for w in writes if w.value.numel], inputs, layouts, overlaps, card):
+        first, *rest = group.content.stages(tuner(group.content) if tuner else None)
+        stages += [replace(first, why_cut=group.why_cut), *rest]
+    stages = defer_unsafe_writes(stages, overlaps, card)
+    kernels = [make_kernel(stage, overlaps, card) for stage in stages]
     places: list[int | Buffer] = [*range(len(graph.inputs)), *(write.buffer for write in writes)]
     return Plan(kernels, tuple(places[at] for at in graph.returns), card)
 
@@ -54,15 +64,14 @@ def _lower(call: Call, overlaps: Overlaps) -> Graph:
         conjugated={position for position, facts in call.tensors.items() if facts.is_conj},
         negated={position for position, facts in call.tensors.items() if facts.is_neg},
     )
-    return share_equal_nodes(lower_order_statistics(simplify(graph)))
+    return share_equal_nodes(lower_order_statistics(cheapen(simplify(graph))))
 
 
-def _kernel(group: Group, overlaps: Overlaps, card: Card) -> Kernel:
-    nest = choose_nest(group.body, card)
-    code, sources = emit(group.body, nest, reads_what_it_writes(group.body, overlaps))
+def make_kernel(stage: Stage, overlaps: Overlaps, card: Card) -> Kernel:
+    code, sources = emit(stage.body, stage.nest, reads_what_it_writes(stage.body, overlaps))
     if len(sources) > MAX_PARAMETERS:
         raise FusionError(
             f"execute: a kernel takes at most {MAX_PARAMETERS} tensors, scalars and strides; "
             f"{code.name} needs {len(sources)}. Split the definition"
         )
-    return Kernel(code, sources, group.body, nest, group.why_cut, card)
+    return Kernel(code, sources, stage.body, stage.nest, stage.why_cut, card)

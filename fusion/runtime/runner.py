@@ -1,18 +1,16 @@
 """Runs a plan: allocates, gathers each kernel's arguments, launches."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
 
 from fusion.codegen.signature import ScalarPart
 from fusion.runtime.plan import Kernel, Plan
+from fusion.runtime.scratch import lay_out_scratch
 from fusion.schedule.layout import Buffer
 
 Launch = Callable[[Sequence[float]], None]  # takes the addresses and scalars of one call
-
-CACHE_LINE = 128
 
 
 class PlanRunner:
@@ -39,8 +37,8 @@ class PlanRunner:
         self._device = device
         self._outputs = [(buffer.shape, buffer.strides, buffer.dtype) for buffer in outputs]
         self._addressed = list(positions.values())
-        sizes = (-(-buffer.nbytes // CACHE_LINE) * CACHE_LINE for buffer in scratch)
-        *self._scratch_offsets, self._scratch_bytes = accumulate(sizes, initial=0)
+        offsets, self._scratch_bytes = lay_out_scratch(plan.kernels, scratch)
+        self._scratch_offsets = [offsets[buffer] for buffer in scratch]
         self._scalars = [(scalar.argument, scalar.part) for scalar in scalars]
         self._launches = [
             (make_launch(kernel), [places[s] for s in kernel.sources if not isinstance(s, int)])

@@ -1,15 +1,28 @@
 """What one kernel computes at each point of its axes, before any tile is chosen."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
-from frontend.ir import Fold, Node
-from fusion.schedule.indexing import Axis, Index, Linear, offset_of
+import torch
+
+from frontend.dtypes import Number, extremes
+from frontend.ir import Combine, Constant, Input, Map, Parameter, walk
+from fusion.schedule.indexing import Axis, Guard, Index, Linear, count_points, guards_of, offset_of
 from fusion.schedule.layout import Buffer
+
+# What an `Accumulate` keeps, where that is more than one running result:
+#   argmin, argmax  the extreme and its position
+#   sum_exp         the maximum m, and the sum of exp(x - m)
+#   moments         the count, the mean, and the sum of squared deviations from it
+Accumulator = Combine | Literal["argmin", "argmax", "sum_exp", "moments", "median"]
 
 
 @dataclass(frozen=True)
 class Access:
+    """A place in memory. As the op of a step it loads from there."""
+
     buffer: Buffer
     index: Index
 
@@ -17,21 +30,102 @@ class Access:
     def offset(self) -> Linear:
         return offset_of(self.index, self.buffer.strides)
 
+    @cached_property
+    def guards(self) -> tuple[Guard, ...]:
+        dims = zip(self.index, self.buffer.shape, self.buffer.strides, strict=True)
+        return guards_of((at, size) for at, size, stride in dims if stride)
+
+    @property
+    def nbytes(self) -> int:
+        return min(count_points(self.offset.axes) * self.buffer.dtype.itemsize, self.buffer.nbytes)
+
+
+@dataclass(frozen=True)
+class Inside:
+    guards: tuple[Guard, ...]
+
+
+@dataclass(frozen=True)
+class Accumulate:
+    """A fold. If it `merges`, its operands are the components of partial results."""
+
+    kind: Accumulator
+    over: frozenset[Axis]
+    merges: bool = False
+
+
+@dataclass(frozen=True)
+class Component:
+    """One of the values that a fold keeps."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Running:
+    """A scan. A second operand is what came before this program's part."""
+
+    kind: Combine
+    over: frozenset[Axis]
+
+
+# A `Linear` is the value of an iota.
+Op = (
+    Map | Constant | Parameter | Input | Access | Linear | Inside | Accumulate | Component | Running
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
     """One node at one index. Views have no step: they only change the index."""
 
-    node: Node
+    op: Op
+    dtype: torch.dtype
     operands: tuple["Step", ...]
     axes: frozenset[Axis]  # those that it varies along
     level: int  # how many folds must finish, one after another, before it is known
-    load: Access | None = None
-    position: Linear | None = None  # the value of an Iota
+    origin: str
 
     @property
     def is_fold(self) -> bool:
-        return self.load is None and isinstance(self.node.op, Fold)
+        return isinstance(self.op, Accumulate)
+
+
+def make_step(op: Op, dtype: torch.dtype, *operands: Step, origin: str = "") -> Step:
+    axes = frozenset[Axis]().union(*(operand.axes for operand in operands))
+    level = max((operand.level for operand in operands), default=0)
+    match op:
+        case Access():
+            axes = frozenset(op.offset.axes)
+        case Linear():
+            axes = frozenset(op.axes)
+        case Inside(guards):
+            axes = frozenset(axis for guard in guards for axis in guard.coordinate.axes)
+        case Accumulate():
+            axes, level = axes - op.over, level + 1
+        case Running():
+            axes |= op.over
+    return Step(op, dtype, operands, axes, level, origin)
+
+
+def identity(kind: Accumulator, dtype: torch.dtype) -> Number:
+    """Of the first value that a fold keeps."""
+    if kind in ("minimum", "argmin", "median"):
+        return extremes(dtype)[1]
+    return extremes(dtype)[0] if kind in ("maximum", "argmax", "sum_exp") else int(kind == "mul")
+
+
+def state_dtypes(fold: Step) -> tuple[torch.dtype, ...]:
+    assert isinstance(fold.op, Accumulate)
+    if fold.op.kind in ("argmin", "argmax"):
+        return fold.dtype, fold.operands[1].dtype
+    return (fold.dtype,) * {"sum_exp": 2, "moments": 3}.get(fold.op.kind, 1)
+
+
+def components(fold: Step) -> tuple[Step, ...]:
+    dtypes = state_dtypes(fold)
+    parts = (make_step(Component(at), dtype, fold) for at, dtype in enumerate(dtypes))
+    return (fold,) if len(dtypes) == 1 else tuple(parts)
 
 
 @dataclass(frozen=True)
@@ -40,26 +134,48 @@ class Store:
     access: Access
 
 
+def rewrite_stores(
+    stores: Sequence[Store], rule: Callable[[Step, dict[Step, Step]], Step | None]
+) -> tuple[Store, ...]:
+    """`rule` gets a step and what the earlier ones became. It gives a replacement, or None."""
+    new: dict[Step, Step] = {}
+    for step in walk(store.value for store in stores):
+        operands = (new[operand] for operand in step.operands)
+        new[step] = rule(step, new) or make_step(step.op, step.dtype, *operands, origin=step.origin)
+    return tuple(replace(store, value=new[store.value]) for store in stores)
+
+
 @dataclass(frozen=True)
 class Sweep:
-    """One run over the reduced axes, for a kernel that cannot hold them in registers."""
+    """One run over the reduced axes."""
 
     steps: tuple[Step, ...]
     folds: tuple[Step, ...]
+    crossed: tuple[Step, ...]
     stores: tuple[Store, ...]
+
+    @property
+    def loads(self) -> tuple[Access, ...]:
+        return loads_of(self.steps)
 
 
 @dataclass(frozen=True)
 class Body:
-    steps: tuple[Step, ...]  # operands first
+    """Folds and scans run over all the reduced axes, except that `crossed` ones take the kept."""
+
     stores: tuple[Store, ...]
     kept: tuple[Axis, ...]
-    reduced: tuple[Axis, ...]  # every fold runs over exactly these
-    part: tuple[Axis, ...]  # one axis if the folds are split
+    reduced: tuple[Axis, ...] = ()  # in the order of a scan, if there is one
+    part: tuple[Axis, ...] = ()  # one axis, if several programs share each result
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """Operands first."""
+        return tuple(walk(store.value for store in self.stores))
 
     @cached_property
     def loads(self) -> tuple[Access, ...]:
-        return tuple(dict.fromkeys(step.load for step in self.steps if step.load))
+        return loads_of(self.steps)
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
@@ -68,30 +184,59 @@ class Body:
     @cached_property
     def ops(self) -> tuple[str, ...]:
         """The ops that the user called, as far as this kernel does their work."""
-        origins = (step.node.origin for step in self.steps if step.operands)
+        origins = (step.origin for step in self.steps if step.operands)
         return tuple(dict.fromkeys(filter(None, origins)))
+
+    @cached_property
+    def scans(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if isinstance(step.op, Running))
+
+    @cached_property
+    def folds(self) -> tuple[Step, ...]:
+        return self._folds_over(self.reduced)
+
+    @cached_property
+    def crossed(self) -> tuple[Step, ...]:
+        return self._folds_over(self.kept)
+
+    @cached_property
+    def late(self) -> frozenset[Step]:
+        """The crossed folds and what follows from them: known only after the last row."""
+        late = set(self.crossed)
+        for step in self.steps if late else ():
+            if not late.isdisjoint(step.operands):
+                late.add(step)
+        return frozenset(late)
 
     def is_swept(self, step: Step) -> bool:
         """Whether it varies along the reduced axes."""
         return not step.axes.isdisjoint(self.reduced)
 
+    def is_swept_store(self, store: Store) -> bool:
+        return not set(self.reduced).isdisjoint(store.access.offset.axes)
+
     @cached_property
     def sweeps(self) -> tuple[Sweep, ...]:
         """One for each level of folds. Stores wait for the last, as they may be in place."""
-        reduced = set(self.reduced)
-        stores = tuple(store for store in self.stores if reduced & set(store.access.offset.axes))
-        folds = [step for step in self.steps if step.is_fold]
-        count = max([0, *(fold.level for fold in folds), *(s.value.level + 1 for s in stores)])
-        return tuple(
-            self._sweep([fold for fold in folds if fold.level == level], stores * (level == count))
-            for level in range(1, count + 1)
+        stores = tuple(
+            s for s in self.stores if self.is_swept_store(s) and s.value not in self.late
         )
+        levels = [fold.level for fold in self.folds + self.crossed]
+        count = max([0, *levels, *(store.value.level + 1 for store in stores)])
+        sweeps = []
+        for level in range(1, count + 1):
+            folds = tuple(fold for fold in self.folds if fold.level == level)
+            crossed = tuple(fold for fold in self.crossed if fold.level == level)
+            own = stores * (level == count)
+            roots = [x for fold in folds + crossed for x in fold.operands] + [s.value for s in own]
+            steps = filter(self.is_swept, walk(roots, lambda step: not self.is_swept(step)))
+            sweeps.append(Sweep(tuple(steps), folds, crossed, own))
+        return tuple(sweeps)
 
-    def _sweep(self, folds: list[Step], stores: tuple[Store, ...]) -> Sweep:
-        needed = {step for fold in folds for step in fold.operands} | {s.value for s in stores}
-        steps = []
-        for step in reversed(self.steps):
-            if step in needed and self.is_swept(step):
-                needed.update(step.operands)
-                steps.append(step)
-        return Sweep(tuple(steps[::-1]), tuple(folds), stores)
+    def _folds_over(self, axes: Sequence[Axis]) -> tuple[Step, ...]:
+        over = frozenset(axes)
+        return tuple(s for s in self.steps if isinstance(s.op, Accumulate) and s.op.over == over)
+
+
+def loads_of(steps: Iterable[Step]) -> tuple[Access, ...]:
+    return tuple(dict.fromkeys(step.op for step in steps if isinstance(step.op, Access)))

@@ -6,8 +6,9 @@ from dataclasses import replace
 from frontend.builder import Builder
 from frontend.ir import Input
 from fusion.schedule.body import Access, Body, Store
+from fusion.schedule.cards import Card
 from fusion.schedule.layout import Buffer, dense_strides, memory_order
-from fusion.schedule.partition import Group
+from fusion.schedule.scheduler import Schedulable, Stage, prepare
 from fusion.schedule.trace import Write, trace
 
 # (destination, argument) pairs that share memory, with the bytes from one's start to the other's.
@@ -18,46 +19,50 @@ def reads_what_it_writes(body: Body, overlaps: Overlaps) -> bool:
     return any(_pair(store, load) in overlaps for store in body.stores for load in body.loads)
 
 
-def stage_unsafe_writes(groups: Sequence[Group], overlaps: Overlaps) -> list[Group]:
+def defer_unsafe_writes(stages: Sequence[Stage], overlaps: Overlaps, card: Card) -> list[Stage]:
     """Send each write that could overtake a read to a temporary, and copy it over last."""
-    staged, copies = [], []
-    for position, group in enumerate(groups):
+    safe, copies = [], []
+    for position, stage in enumerate(stages):
         stores = []
-        for store in group.body.stores:
-            if not _is_safe(store, groups[position:], overlaps):
-                store, copy = _stage(store)
-                copies.append(Group(copy, "its destination is read at other places, so comes last"))
+        for store in stage.body.stores:
+            if not _is_safe(store, stages[position:], overlaps):
+                store, copy = _redirected(store, card)
+                copies.append(copy)
             stores.append(store)
-        staged.append(replace(group, body=replace(group.body, stores=tuple(stores))))
-    return staged + copies
+        safe.append(replace(stage, body=replace(stage.body, stores=tuple(stores))))
+    return safe + copies
 
 
 def _pair(store: Store, load: Access) -> tuple[int | None, int | None]:
     return store.access.buffer.argument, load.buffer.argument
 
 
-def _is_safe(store: Store, groups: Sequence[Group], overlaps: Overlaps) -> bool:
+def _is_safe(store: Store, stages: Sequence[Stage], overlaps: Overlaps) -> bool:
     """Its memory may be read only by its own kernel, each element where it is also written."""
     if store.access.buffer.argument is None:
         return True
     return all(
-        group is groups[0]
+        stage is stages[0]
         and overlaps[_pair(store, load)] == 0
         and load.offset == store.access.offset
         and load.buffer.dtype.itemsize == store.access.buffer.dtype.itemsize
-        for group in groups
-        for load in group.body.loads
+        for stage in stages
+        for load in stage.body.loads
         if _pair(store, load) in overlaps
     )
 
 
-def _stage(store: Store) -> tuple[Store, Body]:
+def _redirected(store: Store, card: Card) -> tuple[Store, Stage]:
     """The store, redirected to dense memory in its destination's order, and the copy from there."""
     destination = store.access.buffer
     shape = destination.shape
     strides = dense_strides(shape, memory_order(shape, [destination.strides]))
     temporary = Buffer(destination.dtype, shape, strides)
     value = Builder("copy").leaf(Input(0), destination.dtype, shape)
-    copy = trace([Write(value, destination)], {value: temporary}.get)
-    assert isinstance(copy, Body)
+    body = trace([Write(value, destination)], {value: temporary}.get)
+    assert isinstance(body, Body)
+    content = prepare(body, card)
+    assert isinstance(content, Schedulable)
+    (copy,) = content.stages()
+    copy = replace(copy, why_cut="its destination is read at other places, so it is written last")
     return replace(store, access=replace(store.access, buffer=temporary)), copy

@@ -1,12 +1,14 @@
 """Memory: the buffers that kernels touch, and the order in which new ones are laid out."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from frontend.ir import Dims, Input, Node, Shape, Squeeze, walk
+from frontend.ir import Arrange, Dims, Input, Node, Permute, Reshape, Shape, walk
 
 Strides = tuple[int, ...]
 VECTOR_BYTES = 16  # the widest load
@@ -63,32 +65,50 @@ def dense_strides(shape: Shape, order: Dims) -> Strides:
 
 
 class Layouts:
-    """Carries the inputs' memory order forward, so that channels-last stays channels-last."""
+    """Carries the inputs' memory order forward, so that channels-last stays channels-last.
+
+    A node's preference is a shape and strides that put its elements, taken in row-major order, in
+    an input's order. A reshape that merges dims keeps it, so that a later one can restore them.
+    """
 
     def __init__(self, input_strides: Mapping[int, Strides]) -> None:
         self._input_strides = input_strides
-        self._preferred: dict[Node, Strides] = {}  # 0 where no input has a say
+        self._preferred: dict[Node, tuple[Shape, Strides]] = {}  # 0 where no input has a say
 
-    def order(self, node: Node) -> Dims:
+    def new_buffer(self, node: Node) -> Buffer:
         for new in walk([node], self._preferred.__contains__):
             if new not in self._preferred:
                 self._preferred[new] = self._infer(new)
-        return memory_order(node.shape, [self._preferred[node]])
+        order = memory_order(node.shape, [self._strides(node)])
+        order = node.op.order if isinstance(node.op, Arrange) else order
+        return Buffer(node.dtype, node.shape, dense_strides(node.shape, order))
 
-    def new_buffer(self, node: Node) -> Buffer:
-        return Buffer(node.dtype, node.shape, dense_strides(node.shape, self.order(node)))
+    def _strides(self, node: Node) -> Strides:
+        """How far the first step along each of its own dims goes."""
+        shape, strides = self._preferred[node]
 
-    def _infer(self, node: Node) -> Strides:
-        rank = len(node.shape)
-        given = [self._preferred[operand] for operand in node.operands]
-        if isinstance(node.op, Input):
-            strides = self._input_strides.get(node.op.position, ())
-        elif isinstance(node.op, Squeeze):
-            strides = tuple(step for dim, step in enumerate(given[0]) if dim not in node.op.dims)
-        elif given:
-            aligned = [(0,) * (rank - len(steps)) + steps for steps in given]
-            dense = dense_strides(node.shape, memory_order(node.shape, aligned))
-            strides = tuple(step * any(steps) for step, *steps in zip(dense, *aligned, strict=True))
-        else:
-            strides = (0,) * rank
+        def offset(flat: int) -> int:
+            return sum(map(operator.mul, map(int, np.unravel_index(flat, shape)), strides))
+
+        if shape != node.shape:
+            flat = dense_strides(node.shape, tuple(range(len(node.shape))))
+            strides = tuple(offset(step) if step < node.numel else 0 for step in flat)
         return tuple(step * (size > 1) for step, size in zip(strides, node.shape, strict=True))
+
+    def _infer(self, node: Node) -> tuple[Shape, Strides]:
+        shape, rank = node.shape, len(node.shape)
+        match node.op:
+            case Input(position):
+                return shape, self._input_strides.get(position, ())
+            case Arrange(order):
+                return shape, dense_strides(shape, order)
+            case Reshape():
+                return self._preferred[node.operands[0]]
+            case Permute(dims):
+                return shape, tuple(self._strides(node.operands[0])[dim] for dim in dims)
+        given = [(0,) * (rank - len(x.shape)) + self._strides(x) for x in node.operands]
+        for operand, strides in zip(node.operands, given, strict=True):
+            if operand.shape == shape and count_distinct(shape, strides) == node.numel:
+                return self._preferred[operand]
+        dense = dense_strides(shape, memory_order(shape, given or [(0,) * rank]))
+        return shape, tuple(step * any(steps) for step, *steps in zip(dense, *given, strict=True))

@@ -11,38 +11,55 @@ class Role(Enum):
     GRID = "over the grid"
     RESIDENT = "resident"
     LOOPED = "looped"
-    UNROLLED = "unrolled"  # each thread takes whole rows, an element at a time
 
 
 @dataclass(frozen=True)
 class Loop:
-    """Runs over some axes as one flat range, a tile at a time."""
+    """Runs over some axes as one flat range. A step takes `pieces` tiles, each a power of two."""
 
     name: str
-    axes: tuple[Axis, ...]  # outermost in memory first
+    axes: tuple[Axis, ...]  # outermost first
     tile: int
     role: Role
+    pieces: int = 1
 
     @property
     def extent(self) -> int:
         return count_points(self.axes)
 
     @property
+    def step(self) -> int:
+        return self.tile * self.pieces
+
+    @property
     def blocks(self) -> int:
-        return -(-self.extent // self.tile)
+        return -(-self.extent // self.step)
 
     @property
     def is_exact(self) -> bool:
-        return self.extent % self.tile == 0
+        return self.extent % self.step == 0
+
+    def __str__(self) -> str:
+        pieces = f"{self.pieces} x " if self.pieces > 1 else ""
+        return f"{self.name} = {self.extent} {self.role.value}, tile {pieces}{self.tile}"
 
 
 @dataclass(frozen=True)
 class Nest:
+    """`x` (and `y`) run over kept axes and `r` over reduced ones. Programs that differ in `part`
+    share a looped `x` by turns, or else a looped `r` in stretches.
+    """
+
     loops: tuple[Loop, ...]  # outermost in memory first
     warps: int
     vector: int  # elements of the narrowest streamed dtype in one 16-byte access
-    peeled: Linear | None = None  # the offset whose looped tiles start on multiples of `vector`
+    peeled: Linear | None = None  # the offset whose tiles start on multiples of `vector`
     run: int | None = None  # the most neighbours that one thread takes along the innermost loop
+    stages: int = 1  # how many steps of a looped `x` are in flight
+    first_sweep: int = 0  # how many sweeps over the same rows earlier kernels made
+
+    def named(self, name: str) -> Loop | None:
+        return next((loop for loop in self.loops if loop.name == name), None)
 
     @property
     def grid(self) -> tuple[Loop, ...]:
@@ -54,7 +71,7 @@ class Nest:
 
     @property
     def reduction(self) -> Loop | None:
-        return next((loop for loop in self.loops if loop.role is not Role.GRID), None)
+        return self.named("r")
 
     @property
     def tiled(self) -> tuple[Loop, ...]:
@@ -63,7 +80,6 @@ class Nest:
 
     def __str__(self) -> str:
         loops = [
-            f"{loop.name} = {loop.extent} {loop.role.value}, tile {loop.tile}"
-            for loop in self.loops
+            f"{loop}{', peeled' * (bool(self.peeled) and loop.name == 'r')}" for loop in self.loops
         ]
         return "; ".join([*loops, f"programs = {self.programs}", f"warps = {self.warps}"])

@@ -1,45 +1,81 @@
-"""Cuts a graph into kernels.
-
-Only the results of folds, and values as small that follow from them, ever pass between kernels.
-Everything else is computed again where it is needed, so no full-size temporary is allocated.
-"""
+"""Cuts a graph into groups, each of which the scheduler takes as one body."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from frontend.ir import Fold, Node, walk
-from fusion.schedule.body import Body
+from frontend.ir import Cat, Fold, Node, walk
+from fusion.schedule.cards import Card
+from fusion.schedule.cost import cost, least_cost
+from fusion.schedule.cuts import cut_points, must_be_stored
 from fusion.schedule.layout import Buffer, Layouts
-from fusion.schedule.trace import Refusal, Write, trace
+from fusion.schedule.scheduler import Schedulable, prepare
+from fusion.schedule.trace import BufferOf, Refusal, Write, trace
+from fusion.schedule.views import cat_corners
 
-# Each offer of a value to a kernel traces that kernel again. These keep planning linear.
+# Each offer of a value to a group traces that group again. These keep planning linear.
 MAX_OFFERS = 8
 MAX_WRITES = 32
+# The cost model is no finer than this, so a plan within it of the floor or of another stands.
+COST_MARGIN = 1.15
 
 SharedMemory = Collection[tuple[int | None, int | None]]  # (destination, argument) pairs
 
 
 @dataclass(frozen=True)
 class Group:
-    body: Body
-    why_cut: str = ""  # why it is not part of an earlier kernel
+    content: Schedulable
+    why_cut: str = ""  # why it is not part of an earlier one
+
+    @cached_property
+    def cost(self) -> float:
+        return cost(self.content.stages(), self.content.card)
 
 
 def partition(
-    writes: Sequence[Write], inputs: Mapping[Node, Buffer], layouts: Layouts, shared: SharedMemory
+    writes: Sequence[Write],
+    inputs: Mapping[Node, Buffer],
+    layouts: Layouts,
+    shared: SharedMemory,
+    card: Card,
 ) -> list[Group]:
-    """Kernels in launch order."""
+    """In launch order: the whole graph, unless it does not fit one kernel or cuts are cheaper."""
     if not writes:
         return []
-    whole = trace(writes, inputs.get)
-    if isinstance(whole, Body):
-        return [Group(whole)]
+    sliced = [piece for write in writes for piece in _in_slices(write)]
+    ways = [writes, sliced] if len(sliced) > len(writes) else [writes]
+    wholes = [g for way in ways if isinstance(g := _group(way, inputs.get, card), Group)]
+    whole = min(wholes[::-1], key=lambda group: group.cost, default=None)
+    if whole and whole.cost <= COST_MARGIN * least_cost(whole.content.body, card):
+        return [whole]
+    groups = _greedy(sliced, _Drafts(inputs, shared, card), layouts)
+    is_better = whole and whole.cost <= COST_MARGIN * sum(group.cost for group in groups)
+    return [whole] if whole and is_better else groups
 
-    drafts = _Drafts(inputs, shared)
+
+def _group(
+    writes: Sequence[Write], buffer_of: BufferOf, card: Card, limited: bool = True
+) -> Group | Refusal:
+    body = trace(writes, buffer_of, limited)
+    content = body if isinstance(body, Refusal) else prepare(body, card, limited)
+    return content if isinstance(content, Refusal) else Group(content)
+
+
+def _in_slices(write: Write) -> list[Write]:
+    """A cat into new memory is a store of each operand."""
+    node = write.value
+    if not isinstance(node.op, Cat) or write.buffer.argument is not None:
+        return [write]
+    return [
+        Write(x, write.buffer, at) for x, at in zip(node.operands, cat_corners(node), strict=True)
+    ]
+
+
+def _greedy(writes: Sequence[Write], drafts: "_Drafts", layouts: Layouts) -> list[Group]:
     fresh = [write for write in writes if write.buffer.argument is None]
-    results = {write.value: write for write in fresh}
-    for node in _cut_points([write.value for write in writes]):
+    results = {write.value: write for write in fresh if write.corner is None}
+    for node in cut_points([write.value for write in writes]):
         drafts.place_cut(results.get(node) or Write(node, layouts.new_buffer(node)))
     for write in fresh:
         if drafts.cuts.get(write.value) != write.buffer:
@@ -49,33 +85,36 @@ def partition(
 
     # A cut point that only its own kernel uses need not be stored after all.
     needed = {write.buffer for write in writes}
-    needed |= {load.buffer for group in drafts.groups for load in group.body.loads}
     groups = []
-    for group in drafts.groups:
-        stores = tuple(store for store in group.body.stores if store.access.buffer in needed)
-        groups.append(replace(group, body=replace(group.body, stores=stores)))
-    return groups
+    for group in reversed(drafts.groups):
+        body, card = group.content.body, group.content.card
+        if stores := tuple(store for store in body.stores if store.access.buffer in needed):
+            content = prepare(replace(body, stores=stores), card, limited=False)
+            groups.append(
+                replace(group, content=content) if isinstance(content, Schedulable) else group
+            )
+            needed |= {load.buffer for load in groups[-1].content.body.loads}
+    return groups[::-1]
 
 
 class _Drafts:
-    """Kernels that grow as each value joins the earliest one that takes it."""
+    """Groups that grow as each value joins the one where it costs least."""
 
-    def __init__(self, inputs: Mapping[Node, Buffer], shared: SharedMemory) -> None:
+    def __init__(self, inputs: Mapping[Node, Buffer], shared: SharedMemory, card: Card) -> None:
         self.groups: list[Group] = []
         self.cuts: dict[Node, Buffer] = {}
-        self._inputs = inputs
+        self._inputs, self._card = inputs, card
         self._writes: defaultdict[int, list[Write]] = defaultdict(list)
-        self._home: dict[Node, int] = {}  # the kernel that computes each cut point
-        self._by_size: defaultdict[int, set[int]] = defaultdict(
-            set
-        )  # kernels, by their values' sizes
+        self._home: dict[Node, int] = {}  # the last group that computes each cut point
+        self._by_size: defaultdict[int, set[int]] = defaultdict(set)  # groups, by their values
         self._last_reader: defaultdict[int | None, int] = defaultdict(int)  # of each destination
         self._destinations: defaultdict[int | None, set[int | None]] = defaultdict(set)
         for destination, argument in shared:
             self._destinations[argument].add(destination)
 
     def place_cut(self, write: Write) -> None:
-        self._home[write.value] = self.place(write)
+        pieces = _in_slices(write) if must_be_stored(write.value) else [write]
+        self._home[write.value] = max([self.place(piece) for piece in pieces])
         self.cuts[write.value] = write.buffer
 
     def place(self, write: Write) -> int:
@@ -84,17 +123,9 @@ class _Drafts:
         earliest = max([self._last_reader[write.buffer.argument], *homes])
         size = value.operands[0].numel if isinstance(value.op, Fold) else value.numel
         later = (at for at in self._by_size[size] if at > earliest and self._has_room(at))
-        of_size = sorted(later)[:MAX_OFFERS]
-        why_cut = ""
-        for position in dict.fromkeys([earliest, *of_size, len(self.groups)]):
-            answer = self._offer(write, position)
-            if isinstance(answer, Body):
-                break
-            why_cut = why_cut or answer.reason
-        assert isinstance(answer, Body), "one value always fits a kernel of its own"
-        if position == len(self.groups):
-            self.groups.append(Group(answer, why_cut))
-        self.groups[position] = replace(self.groups[position], body=answer)
+        offers = [earliest, *sorted(later)[:MAX_OFFERS]] if self.groups else []
+        position, group = self._cheapest(write, offers)
+        self.groups[position : position + 1] = [group]
         self._writes[position].append(write)
         for extent in (size, value.numel):
             self._by_size[extent].add(position)
@@ -108,7 +139,7 @@ class _Drafts:
         In a cycle the one that waits longest for a fold goes first, so that the rest can join it.
         """
         readers: defaultdict[int | None, set[Write]] = defaultdict(set)
-        waiting: dict[Write, int] = {}  # each with the last kernel whose results it needs
+        waiting: dict[Write, int] = {}  # each with the last group whose results it needs
         for write in writes:
             homes, destinations = self._sources(write.value)
             waiting[write] = max(homes, default=0)
@@ -120,38 +151,42 @@ class _Drafts:
                 del waiting[write]
                 yield write
 
+    def _cheapest(self, write: Write, offers: Sequence[int]) -> tuple[int, Group]:
+        """Where the value adds least to the cost, and what that group becomes."""
+        alone = self._offer(write, len(self.groups))
+        assert isinstance(alone, Group), "one value always fits a kernel of its own"
+        best, least, reasons = (len(self.groups), alone), alone.cost, []
+        for position in offers:
+            answer, old = self._offer(write, position), self.groups[position]
+            if isinstance(answer, Refusal):
+                reasons.append(answer.reason)
+            elif (added := answer.cost - old.cost) < least:
+                best, least = (position, replace(answer, why_cut=old.why_cut)), added
+            else:
+                reasons.append(
+                    f"{write.value.origin} would add about {added:.0f} µs to an earlier kernel, "
+                    f"and takes {alone.cost:.0f} µs apart"
+                )
+        return (
+            (best[0], replace(alone, why_cut=reasons[0])) if best[1] is alone and reasons else best
+        )
+
     def _sources(self, value: Node) -> tuple[list[int], set[int | None]]:
-        """The kernels whose results it needs, and the destinations whose old values it needs."""
+        """The groups whose results it needs, and the destinations whose old values it needs."""
         nodes = list(walk([value], self._home.__contains__))
         read = (self._inputs[node].argument for node in nodes if node in self._inputs)
         destinations = set().union(*(self._destinations[argument] for argument in read))
         return [self._home[node] for node in nodes if node in self._home], destinations
 
-    def _offer(self, write: Write, position: int) -> Body | Refusal:
+    def _offer(self, write: Write, position: int) -> Group | Refusal:
         def buffer_of(node: Node) -> Buffer | None:
             is_elsewhere = self._home.get(node, position) != position
             return self.cuts[node] if is_elsewhere else self._inputs.get(node)
 
         if not self._has_room(position):
-            return Refusal(f"kernel {position} has {MAX_WRITES} values already")
-        return trace([*self._writes[position], write], buffer_of)
+            return Refusal(f"a kernel takes at most {MAX_WRITES} values when a graph is cut")
+        others = self._writes[position]
+        return _group([*others, write], buffer_of, self._card, limited=bool(others))
 
     def _has_room(self, position: int) -> bool:
         return len(self._writes[position]) < MAX_WRITES
-
-
-def _cut_points(values: Sequence[Node]) -> list[Node]:
-    """Folds, and what follows from each until it is broadcast or meets a later fold's result."""
-    level: dict[Node, int] = {}
-    small: set[Node] = set()
-    chosen: set[Node] = set()
-    for node in walk(values):
-        is_fold = isinstance(node.op, Fold)
-        level[node] = max((level[operand] for operand in node.operands), default=0) + is_fold
-        sources = [operand for operand in node.operands if operand in small]
-        if is_fold or any(source.numel == node.numel for source in sources):
-            small.add(node)
-        chosen.update(s for s in sources if s.numel < node.numel or level[s] < level[node])
-        if is_fold:
-            chosen.add(node)
-    return [node for node in level if node in chosen]

@@ -1,108 +1,136 @@
-"""Chooses a kernel's loop nest from the way its largest operands lie in memory."""
+"""Turns a traced body into the kernels that run it: one, or several if its folds are split."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import takewhile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
-from frontend.ir import Dims, Median, Shape
-from fusion.schedule import tiles
-from fusion.schedule.body import Access, Body
+from fusion.schedule import heuristics
+from fusion.schedule.body import Accumulate, Body
 from fusion.schedule.cards import Card
-from fusion.schedule.indexing import Axis, count_points
-from fusion.schedule.layout import VECTOR_BYTES, memory_order
+from fusion.schedule.layout import VECTOR_BYTES
 from fusion.schedule.nest import Loop, Nest, Role
+from fusion.schedule.online import fold_online
+from fusion.schedule.split import Split, part_axis, split_crossed, split_folds, split_scans
+from fusion.schedule.tiles import Tiles, fitted, overflow
+from fusion.schedule.trace import Refusal
+from fusion.schedule.work import Streams, Work
 
 
-def choose_parts(shape: Shape, order: Dims, dims: Dims, card: Card) -> int:
-    """Into how many partial results to split a reduction of `dims`; 1 for none."""
-    reduced = math.prod(shape[dim] for dim in dims)
-    inward = (dim for dim in reversed(order) if shape[dim] > 1)
-    columns = math.prod(shape[dim] for dim in takewhile(lambda dim: dim not in dims, inward))
-    work = tiles.Work(math.prod(shape) // reduced, reduced, columns, is_split=True)
-    return tiles.count_parts(work, card)
+@dataclass(frozen=True)
+class Stage:
+    """One launch."""
+
+    body: Body
+    nest: Nest
+    why_cut: str = ""  # why it is not part of an earlier one
 
 
-def choose_nest(body: Body, card: Card) -> Nest:
-    most = max(count_points(access.offset.axes) for access in body.accesses)
-    streamed = [access for access in body.accesses if count_points(access.offset.axes) == most]
-    nest = _nest_for(body, streamed, card)
-    # Triton moves a value between threads to store it at a wider dtype than was loaded. With
-    # several such stores 3.6 can fail to compile, so all accesses then take the same runs.
-    widths = [s.access.buffer.dtype.itemsize for s in body.stores if s.access in streamed]
-    if len(widths) > 1 and (run := VECTOR_BYTES // max(widths)) < nest.vector:
-        return replace(nest, run=run)
-    return nest
+@dataclass(frozen=True)
+class Schedulable:
+    """A body that some tiles fit."""
+
+    body: Body
+    online: Body  # the same with fewer sweeps, for rows that are not resident
+    work: Work
+    card: Card
+
+    def stages(self, tiles: Tiles | None = None) -> list[Stage]:
+        work = self.work
+        tiles = fitted(work, tiles or heuristics.choose_tiles(work, self.card))
+        role = Role.RESIDENT if tiles.is_resident(work) else Role.LOOPED
+        body = self.body if role is Role.RESIDENT else self.online
+        if tiles.parts == 1 and not tiles.defers:
+            return [Stage(body, _nest(body, tiles, role))]
+        stages: list[Stage] = []
+        for kernel, is_sweep in _split(body, tiles):
+            if is_sweep:
+                nest = replace(_nest(kernel, tiles, role), first_sweep=len(stages) // 2)
+                stages.append(Stage(kernel, nest, "needs the merged results" * bool(stages)))
+            else:
+                unsplit = replace(Streams(kernel).work(1), can_split=False, inner=1)
+                (merge,) = Schedulable(kernel, kernel, unsplit, self.card).stages()
+                stages.append(replace(merge, why_cut=_why_split(self.work, tiles)))
+        return stages
 
 
-def _nest_for(body: Body, streamed: Sequence[Access], card: Card) -> Nest:
-    axes = body.kept + body.reduced
-    # Where orders are mixed, follow columns: their tiles are some way long in both directions.
-    columns = [
-        a for a in streamed if body.reduced and a.offset.terms and _innermost(a) in body.kept
-    ]
-    strides = [access.offset.coefficients(axes) for access in columns or streamed]
-    order = [axes[at] for at in memory_order(tuple(axis.extent for axis in axes), strides)]
-    vector = VECTOR_BYTES // min(access.buffer.dtype.itemsize for access in streamed)
-    if body.reduced:
-        return _reduction_nest(body, order, streamed, vector, card)
-    if not order:
-        return Nest((), 1, vector)
-    # Operands of another order get square tiles, so that all are read in whole cache lines.
-    if across := min({_innermost(access) for access in streamed} - {order[-1]}, default=None):
-        rest = tuple(axis for axis in order if axis != across)
-        height, width, warps = tiles.transposed_tiles(across.extent, count_points(rest))
-        loops = Loop("y", (across,), height, Role.GRID), Loop("x", rest, width, Role.GRID)
-        return Nest(loops, warps, vector)
-    tile, warps = tiles.pointwise_tile(vector)
-    return Nest((Loop("x", tuple(order), tile, Role.GRID),), warps, vector)
+def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refusal:
+    if body.crossed and Streams(body).columns:
+        body = replace(body, kept=body.reduced, reduced=body.kept)
+    if not body.sweeps:  # a slice of a cat can leave a fold unused
+        body = replace(body, reduced=())
+    if not _are_columns_last(body):
+        names = " and ".join(dict.fromkeys(fold.origin for fold in body.folds + body.crossed))
+        return Refusal(f"{names} run over different axes, and one would wait for the other")
+    online = fold_online(body)
+    work = Streams(body).work(len(online.sweeps))
+    if limited and (reason := overflow(work)):
+        return Refusal(reason)
+    return Schedulable(body, online, work, card)
 
 
-def _reduction_nest(
-    body: Body, order: Sequence[Axis], streamed: Sequence[Access], vector: int, card: Card
-) -> Nest:
-    kept = tuple(axis for axis in order if axis in body.kept)
-    reduced = tuple(axis for axis in order if axis in body.reduced)
-    medians = [s.node for s in body.steps if s.is_fold and isinstance(s.node.op, Median)]
-    widest = max(streamed, key=lambda access: access.buffer.dtype.itemsize)
-    work = tiles.Work(
-        kept=count_points(kept),
-        reduced=count_points(reduced),
-        columns=count_points(takewhile(lambda axis: axis in kept, reversed(order))),
-        itemsize=max((m.dtype.itemsize for m in medians), default=widest.buffer.dtype.itemsize),
-        is_aligned=_is_aligned(widest, kept if order[-1] in kept else reduced),
-        sweeps=len(body.sweeps),
-        selects=bool(medians),
-        is_split=bool(body.part),
-    )
-    chosen = tiles.reduction_tiles(work, card)
-    if chosen.reduced == 1:
-        role = Role.UNROLLED
-    else:
-        role = Role.RESIDENT if chosen.reduced >= work.reduced and not body.part else Role.LOOPED
-    rows, within = Loop("x", kept, chosen.kept, Role.GRID), Loop("r", reduced, chosen.reduced, role)
-    inner = [within, rows] if work.columns > 1 else [rows, within]
-    loops = [Loop("part", body.part, 1, Role.GRID), *inner]
-    one_row_each = role is Role.LOOPED and chosen.kept == 1 and not body.part
-    peels = one_row_each and work.sweeps == 1 and not work.is_aligned
-    peeled = widest.offset if peels and _is_peelable(widest, within) else None
-    return Nest(tuple(loop for loop in loops if loop.axes), chosen.warps, vector, peeled)
-
-
-def _innermost(access: Access) -> Axis:
-    return min(access.offset.terms, key=lambda term: term[1])[0]
-
-
-def _is_aligned(access: Access, inner: Sequence[Axis]) -> bool:
-    """Whether it is made of dense runs of `inner` axes that each start on a 16-byte boundary."""
-    run, itemsize = 1, access.buffer.dtype.itemsize
-    for axis, stride in sorted(access.offset.terms, key=lambda term: term[1]):
-        if stride == run and axis in inner:
-            run *= axis.extent
-        elif stride * itemsize % VECTOR_BYTES or run * itemsize % VECTOR_BYTES:
+def _are_columns_last(body: Body) -> bool:
+    """Crossed folds end after the last row, so nothing that runs along rows can wait for them."""
+    kept, late = set(body.kept), body.late
+    if any(
+        kept and (s.value in late) != kept.isdisjoint(s.access.offset.axes) for s in body.stores
+    ):
+        return False
+    for step in late:
+        if step in body.crossed:
+            is_median = isinstance(step.op, Accumulate) and step.op.kind == "median"
+            is_refused = is_median or not late.isdisjoint(step.operands)
+        else:
+            needs_a_row = any(x.level and x not in late for x in step.operands)
+            is_refused = step.is_fold or needs_a_row or not kept.isdisjoint(step.axes)
+        if is_refused:
             return False
-    return access.buffer.alignment == VECTOR_BYTES
+    return not (body.crossed and (body.scans or Streams(body).columns))
 
 
-def _is_peelable(access: Access, loop: Loop) -> bool:
-    return access.offset.coefficients(loop.axes) == (1,) and access.buffer.alignment == VECTOR_BYTES
+def _why_split(work: Work, tiles: Tiles) -> str:
+    if work.crossed:
+        return f"merges the column results of {tiles.parts} programs, which each took some rows"
+    if tiles.defers:
+        return f"merges runs of {work.inner}, which are read as columns to keep loads wide"
+    return f"merges {tiles.parts} parts of each row: {work.kept} whole rows would not fill the card"
+
+
+def _split(body: Body, tiles: Tiles) -> Iterable[tuple[Body, bool]]:
+    streams, part = Streams(body), part_axis(tiles.parts)
+    if body.crossed:
+        return split_crossed(body, Split((), part, streams.reduced))
+    deferred = streams.inner if tiles.defers else ()
+    split = Split(streams.kept, part, deferred, deferred)
+    splitter: Callable[..., Iterable[tuple[Body, bool]]] = (
+        split_scans if body.scans else split_folds
+    )
+    return splitter(body, Split((), part, streams.kept) if streams.columns else split)
+
+
+def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
+    streams = Streams(body)
+    if streams.across:
+        rest = tuple(axis for axis in streams.order if axis != streams.across)
+        across = Loop("y", (streams.across,), tiles.reduced, Role.GRID)
+        loops = [across, Loop("x", rest, tiles.kept, Role.GRID)]
+    else:
+        rows = Loop("x", streams.kept, tiles.kept, Role.LOOPED if body.crossed else Role.GRID)
+        within = Loop("r", streams.reduced, tiles.reduced, role, tiles.pieces)
+        inner = [within, rows] if streams.columns else [rows, within]
+        loops = [Loop("part", body.part, 1, Role.GRID), *inner]
+    return Nest(
+        tuple(loop for loop in loops if loop.axes),
+        tiles.warps,
+        streams.vector,
+        streams.widest.offset if tiles.peels and streams.can_peel else None,
+        _run(body, streams),
+        tiles.stages,
+    )
+
+
+def _run(body: Body, streams: Streams) -> int | None:
+    """Triton moves a value between threads to store it at a wider dtype than was loaded. With
+    several such stores 3.6 can fail to compile, so all accesses then take the same runs.
+    """
+    widths = [s.access.buffer.dtype.itemsize for s in body.stores if s.access in streams.accesses]
+    run = VECTOR_BYTES // max(widths, default=1)
+    return run if len(widths) > 1 and run < streams.vector else None

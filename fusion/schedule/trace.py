@@ -5,31 +5,62 @@ node, their axes are joined, so that the node is computed (or read) once.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
-from frontend.ir import Fold, Iota, Node, Reduce, Squeeze, walk
-from fusion.schedule.body import Access, Body, Step, Store
-from fusion.schedule.indexing import (
-    ZERO,
-    Axis,
-    Index,
-    Linear,
-    axes_of,
-    count_points,
-    offset_of,
-    operand_indices,
-    part_axes,
+import torch
+
+from frontend.ir import (
+    ArgExtreme,
+    Cat,
+    Constant,
+    Fold,
+    Input,
+    Iota,
+    Map,
+    Median,
+    Node,
+    Pad,
+    Parameter,
+    Reduce,
+    Scan,
+    Shape,
+    View,
+    walk,
 )
-from fusion.schedule.layout import Buffer, dense_strides
+from fusion.schedule.axes import Axes
+from fusion.schedule.body import (
+    Access,
+    Accumulate,
+    Accumulator,
+    Body,
+    Inside,
+    Running,
+    Step,
+    Store,
+    components,
+    make_step,
+)
+from fusion.schedule.indexing import Axis, Index, axes_of, count_points, flattened, row_major
+from fusion.schedule.layout import Buffer
+from fusion.schedule.views import choice_guards, operand_indices, shifted
 
 BufferOf = Callable[[Node], Buffer | None]  # where a node is loaded from; None to compute it
+
+# Limits on one kernel, which keep its compile within seconds and its parameters within CUDA's.
+MAX_STEPS = 1500
+MAX_ACCESSES = 200
+MAX_INDICES = 64  # at which one node is needed
+MAX_DIVISIONS = 32  # in one coordinate
+MAX_CAT_OPERANDS = 8  # each element of a cat that is not stored in slices computes them all
+MAX_JOIN_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
 class Write:
     value: Node
     buffer: Buffer
+    corner: Shape | None = None  # where it starts, if it fills only a slice of the buffer
 
 
 @dataclass(frozen=True)
@@ -41,179 +72,188 @@ class Refusal:
 class _Visit:
     node: Node
     index: Index
-    operand_indices: list[Index]
+    operand_indices: list[Index]  # none for a load
+    aliases: list[Index] = field(default_factory=list)  # all that were joined into `index`
 
 
 @dataclass(frozen=True)
 class _Domain:
-    """The axes of a fold, or of a kernel that has none."""
+    """The axes of a fold or a scan, or of a kernel that has neither."""
 
     all: tuple[Axis, ...]  # kept and reduced, in the order of their dims
-    kept: tuple[Axis, ...]
     reduced: tuple[Axis, ...] = ()
-    part: tuple[Axis, ...] = ()
+    name: str = ""
+    is_ordered: bool = False
 
     @property
-    def roles(self) -> tuple[tuple[Axis, ...], ...]:
-        return self.kept, self.reduced, self.part
+    def kept(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.all if axis not in self.reduced)
 
 
-class _Axes:
-    """Sets of joined axes. Two axes that index one value together are never joined."""
-
-    def __init__(self) -> None:
-        self._parent: dict[Axis, Axis] = {}
-        self._scopes: dict[Axis, set[object]] = {}
-
-    def new(self, extent: int) -> Linear:
-        if extent == 1:
-            return ZERO
-        axis = Axis(len(self._parent), extent)
-        self._parent[axis], self._scopes[axis] = axis, set()
-        return Linear.of(axis)
-
-    def find(self, axis: Axis) -> Axis:
-        while self._parent[axis] != axis:
-            self._parent[axis] = self._parent[self._parent[axis]]
-            axis = self._parent[axis]
-        return axis
-
-    def found(self, axes: Iterable[Axis]) -> frozenset[Axis]:
-        return frozenset(map(self.find, axes))
-
-    def canonical(self, index: Index) -> Index:
-        return tuple(coordinate.renamed(self.find) for coordinate in index)
-
-    def keep_apart(self, axes: Iterable[Axis]) -> None:
-        scope = object()
-        for axis in axes:
-            self._scopes[self.find(axis)].add(scope)
-
-    def join(self, a: Axis, b: Axis) -> None:
-        a, b = sorted((self.find(a), self.find(b)))
-        if a != b and a.extent == b.extent and self._scopes[a].isdisjoint(self._scopes[b]):
-            self._parent[b] = a
-            self._scopes[a] |= self._scopes.pop(b)
-
-    def merge(self, indices: Iterable[Index]) -> list[Index]:
-        """The indices that still differ after joining all that can be joined."""
-        distinct: list[Index] = []
-        for index in dict.fromkeys(indices):
-            for other in distinct:
-                for a, b in zip(axes_of(index), axes_of(other), strict=True):
-                    self.join(a, b)
-            distinct = list(dict.fromkeys(map(self.canonical, [*distinct, index])))
-        return distinct
-
-    def align(self, axes: Iterable[Axis], targets: Sequence[Axis]) -> None:
-        """Let unrelated axes ride on a target of their extent. Any such renaming is valid."""
-        for axis in axes:
-            for target in targets:
-                self.join(axis, target)
-
-
-def trace(writes: Sequence[Write], buffer_of: BufferOf) -> Body | Refusal:
-    axes = _Axes()
+def trace(writes: Sequence[Write], buffer_of: BufferOf, limited: bool = True) -> Body | Refusal:
+    axes = Axes()
     roots = [tuple(axes.new(size) for size in write.value.shape) for write in writes]
-    visits = _visit_backward(writes, roots, axes, buffer_of)
-    folds = [
-        (visit.node, _domain_of(visit))
-        for visit in visits
-        if isinstance(visit.node.op, Fold) and visit.operand_indices
-    ]
-    widest = max(map(axes_of, roots), key=count_points)
-    domain = folds[0][1] if folds else _Domain(widest, widest)
-    for node, other in folds[1:]:
-        if domain.part and not other.part and _follows_split(node):
-            return Refusal(f"{node.origin} is split across programs, whose results this combines")
-        for own, target in zip(other.roles, domain.roles, strict=True):
-            axes.align(own, target)
-        if list(map(axes.found, other.roles)) != list(map(axes.found, domain.roles)):
-            return Refusal(
-                f"{_describe(node)} and {_describe(folds[0][0])} run over different axes"
-            )
-    for write, root in zip(writes, map(axes_of, roots), strict=True):
-        is_split = domain.part and axes.found(root) >= axes.found(domain.part)
-        per_fold = is_split or (not domain.part and count_points(root) == count_points(domain.kept))
-        target = domain.kept + domain.part if per_fold else domain.all
-        axes.align(root, target)
-        if axes.found(root) != axes.found(target):
-            host = _describe(folds[0][0]) if folds else f"shape {[a.extent for a in widest]}"
-            return Refusal(f"a value of shape {list(write.value.shape)} does not tile with {host}")
-    return _build_forward(writes, roots, visits, domain, axes, buffer_of)
+    visits = _visit_backward(writes, roots, axes, buffer_of, limited)
+    if isinstance(visits, Refusal):
+        return visits
+    domain = _common_domain(writes, roots, visits, axes)
+    if isinstance(domain, Refusal):
+        return domain
+    steps = _build_forward(visits, axes, buffer_of)
+    stores = []
+    for write, root in zip(writes, roots, strict=True):
+        index = shifted(axes.canonical(root), write.corner or [0] * len(root))
+        stores.append(Store(steps[write.value, root], Access(write.buffer, index)))
+    body = Body(tuple(stores), axes.current(domain.kept), axes.current(domain.reduced))
+    if limited and len(body.accesses) > MAX_ACCESSES:
+        return Refusal(f"a kernel has at most {MAX_ACCESSES} loads and stores")
+    return body
 
 
 def _visit_backward(
-    writes: Sequence[Write], roots: Sequence[Index], axes: _Axes, buffer_of: BufferOf
-) -> list[_Visit]:
+    writes: Sequence[Write], roots: Sequence[Index], axes: Axes, buffer_of: BufferOf, limited: bool
+) -> list[_Visit] | Refusal:
     """Every index at which each node is needed, operands first."""
-    wanted: defaultdict[Node, list[Index]] = defaultdict(list)
+    wanted: defaultdict[Node, dict[Index, None]] = defaultdict(dict)
     for write, root in zip(writes, roots, strict=True):
         axes.keep_apart(axes_of(root))
-        wanted[write.value].append(root)
-    visits = []
+        wanted[write.value][root] = None
+    visits: list[_Visit] = []
     for node in reversed(list(walk((write.value for write in writes), buffer_of))):
-        for index in axes.merge(wanted.pop(node)):
-            indices = [] if buffer_of(node) else operand_indices(node, index, axes.new)
+        is_loaded, distinct = bool(buffer_of(node)), _merged(list(wanted.pop(node)), axes)
+        if limited and (reason := _excess(node, list(distinct), len(visits), is_loaded)):
+            return Refusal(reason)
+        for index, aliases in distinct.items():
+            indices = [] if is_loaded else operand_indices(node, index, axes)
             if indices and isinstance(node.op, Fold):
                 axes.keep_apart(axes_of(index + indices[0]))
             for operand, operand_index in zip(node.operands, indices, strict=False):
-                wanted[operand].append(operand_index)
-            visits.append(_Visit(node, index, indices))
+                wanted[operand][operand_index] = None
+            visits.append(_Visit(node, index, indices, aliases))
     return visits[::-1]
 
 
-def _domain_of(fold: _Visit) -> _Domain:
-    assert isinstance(fold.node.op, Fold)
-    index = fold.operand_indices[0]
-    reduced = axes_of(index[dim] for dim in fold.node.op.dims)
-    kept = tuple(axis for axis in axes_of(index) if axis not in reduced)
-    return _Domain(axes_of(index), kept, reduced, part_axes(fold.node, fold.index))
+def _merged(indices: Sequence[Index], axes: Axes) -> dict[Index, list[Index]]:
+    """The indices that still differ after joining all that can be, each with those that it is."""
+    for position, index in enumerate(indices):
+        for other in indices[: min(position, MAX_JOIN_ATTEMPTS)]:
+            for a, b in zip(index, other, strict=True):
+                axes.unify(a, b)
+    distinct = defaultdict(list)
+    for index in indices:
+        distinct[axes.canonical(index)].append(index)
+    return distinct
+
+
+def _excess(node: Node, indices: Sequence[Index], visits: int, is_loaded: bool) -> str:
+    if visits > MAX_STEPS:
+        return f"a kernel has at most {MAX_STEPS} steps"
+    if len(indices) > MAX_INDICES and node.operands and not is_loaded:
+        return f"{node.origin} would be computed at more than {MAX_INDICES} places for each element"
+    if any(len(at.divisions) > MAX_DIVISIONS for index in indices for at in index):
+        return f"the index of {node.origin} would take more than {MAX_DIVISIONS} divisions"
+    if isinstance(node.op, Cat) and len(node.operands) > MAX_CAT_OPERANDS and not is_loaded:
+        return f"a cat of more than {MAX_CAT_OPERANDS} tensors is stored"
+    return ""
+
+
+def _common_domain(
+    writes: Sequence[Write], roots: Sequence[Index], visits: Sequence[_Visit], axes: Axes
+) -> _Domain | Refusal:
+    """Each write covers all its axes, or those that some fold keeps."""
+    domains = []
+    for visit in visits:
+        if visit.operand_indices and isinstance(visit.node.op, Fold | Scan):
+            if isinstance(found := _domain_of(visit, axes), Refusal):
+                return found
+            domains.append(found)
+    widest = max(map(axes_of, roots), key=count_points)
+    plain = _Domain(widest, name=f"shape {[axis.extent for axis in widest]}")
+    domain = max(domains, key=lambda each: each.is_ordered, default=plain)
+    extents = [domain.all, domain.kept]
+    for other in domains:
+        if axes.align(other.kept, domain.kept) and axes.align(other.reduced, domain.reduced):
+            if not other.is_ordered or axes.current(other.reduced) == axes.current(domain.reduced):
+                continue
+        elif not domain.is_ordered and _cross(domain, other, axes):
+            extents[2:] = [domain.reduced]
+            continue
+        return Refusal(f"{other.name} and {domain.name} run over different axes")
+    for write, root in zip(writes, map(axes_of, roots), strict=True):
+        own = set(axes.current(root))
+        nearest_first = sorted(extents, key=lambda extent: own.isdisjoint(axes.current(extent)))
+        if not any(axes.align(root, extent) for extent in nearest_first):
+            shape = list(write.value.shape)
+            return Refusal(f"a value of shape {shape} does not tile with {domain.name}")
+    return domain
+
+
+def _cross(a: _Domain, b: _Domain, axes: Axes) -> bool:
+    """Whether one folds the rows and the other the columns of the same elements."""
+    pairs = (a.kept, b.reduced), (a.reduced, b.kept)
+    return all(set(axes.current(ours)) == set(axes.current(theirs)) for ours, theirs in pairs)
+
+
+def _domain_of(visit: _Visit, axes: Axes) -> _Domain | Refusal:
+    node, index = visit.node, axes.canonical(visit.operand_indices[0])
+    assert isinstance(node.op, Fold | Scan)
+    dims = node.op.dims if isinstance(node.op, Fold) else (node.op.dim,)
+    name = f"{node.origin} over dims {list(dims)} of {list(node.operands[0].shape)}"
+    reduced = axes_of(index[dim] for dim in dims)
+    if isinstance(node.op, Scan):
+        along = index[node.op.dim]
+        reduced = tuple(sorted(reduced, key=lambda axis: -along.stride(axis)))
+        if along != flattened(reduced) or count_points(reduced) != node.shape[node.op.dim]:
+            return Refusal(f"{name} is not read whole and in its own order")
+    return _Domain(axes_of(index), reduced, name, isinstance(node.op, Scan))
 
 
 def _build_forward(
-    writes: Sequence[Write],
-    roots: Sequence[Index],
-    visits: Sequence[_Visit],
-    domain: _Domain,
-    axes: _Axes,
-    buffer_of: BufferOf,
-) -> Body:
+    visits: Sequence[_Visit], axes: Axes, buffer_of: BufferOf
+) -> dict[tuple[Node, Index], Step]:
     steps: dict[tuple[Node, Index], Step] = {}
+    distinct: dict[tuple[Node, Index], Step] = {}  # later joins make some visits equal
     for visit in visits:
         node, index = visit.node, axes.canonical(visit.index)
-        if (node, index) not in steps:
-            indices = map(axes.canonical, visit.operand_indices)
-            operands = tuple(steps[key] for key in zip(node.operands, indices, strict=False))
-            steps[node, index] = _step(node, index, operands, buffer_of(node))
-    stores = (
-        Store(steps[write.value, root], Access(write.buffer, root))
-        for write, root in zip(writes, map(axes.canonical, roots), strict=True)
-    )
-    kept, reduced, part = (tuple(map(axes.find, role)) for role in domain.roles)
-    return Body(tuple(dict.fromkeys(steps.values())), tuple(stores), kept, reduced, part)
+        if (node, index) not in distinct:
+            operands = [steps[at] for at in zip(node.operands, visit.operand_indices, strict=False)]
+            if buffer := buffer_of(node):
+                distinct[node, index] = make_step(Access(buffer, index), node.dtype)
+            else:
+                distinct[node, index] = _computed(replace(visit, index=index), operands, axes)
+        steps |= {(node, alias): distinct[node, index] for alias in visit.aliases}
+    return steps
 
 
-def _step(node: Node, index: Index, operands: tuple[Step, ...], buffer: Buffer | None) -> Step:
-    level = max((operand.level for operand in operands), default=0)
-    if buffer:
-        load = Access(buffer, index)
-        return Step(node, (), frozenset(load.offset.axes), 0, load=load)
+def _computed(visit: _Visit, operands: Sequence[Step], axes: Axes) -> Step:
+    node, index = visit.node, visit.index
     match node.op:
-        case Squeeze():
+        case View():
             return operands[0]
         case Iota():
-            position = offset_of(index, dense_strides(node.shape, tuple(range(len(index)))))
-            return Step(node, (), frozenset(position.axes), 0, position=position)
-        case Fold():
-            return Step(node, operands, frozenset(axes_of(index)), level + 1)
-    return Step(node, operands, frozenset().union(*(step.axes for step in operands)), level)
+            return make_step(row_major(index, node.shape), node.dtype)
+        case Pad() | Cat():
+            chosen = operands[-1]
+            for operand, guards in zip(operands, choice_guards(node, index), strict=False):
+                if not guards:
+                    return operand
+                choice = make_step(Inside(guards), torch.bool), operand, chosen
+                chosen = make_step(Map("where"), node.dtype, *choice, origin=node.origin)
+            return chosen
+        case Scan(dim, combine):
+            scan = Running(combine, frozenset(index[dim].axes))
+            return make_step(scan, node.dtype, *operands, origin=node.origin)
+        case Fold(dims):
+            over = frozenset(axes.current(axes_of(visit.operand_indices[0][dim] for dim in dims)))
+            fold = Accumulate(_accumulator(node.op), over)
+            return components(make_step(fold, operands[0].dtype, *operands, origin=node.origin))[-1]
+        case Map() | Constant() | Parameter() | Input():
+            return make_step(node.op, node.dtype, *operands, origin=node.origin)
+    raise AssertionError(f"{node.op} should have been lowered")
 
 
-def _follows_split(fold: Node) -> bool:
-    return isinstance(op := fold.operands[0].op, Reduce) and op.parts > 1
-
-
-def _describe(fold: Node) -> str:
-    assert isinstance(fold.op, Fold)
-    return f"{fold.origin} over dims {list(fold.op.dims)} of {list(fold.operands[0].shape)}"
+def _accumulator(fold: Fold) -> Accumulator:
+    if isinstance(fold, ArgExtreme):
+        return "argmin" if fold.combine == "minimum" else "argmax"
+    assert isinstance(fold, Reduce | Median)
+    return fold.combine if isinstance(fold, Reduce) else "median"

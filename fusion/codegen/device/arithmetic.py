@@ -59,6 +59,12 @@ def square_root(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    one = tl.full([], 1.0, x.dtype)
+    return divide(one, one + libdevice.exp(x * -1.0))
+
+
+@triton.jit
 def nonzero(divisor: tl.tensor) -> tl.tensor:
     """An integer division by zero would let the compiler drop other work."""
     return divisor | (divisor == 0).to(divisor.dtype)

@@ -1,28 +1,10 @@
-"""Order statistics of rows that are held in registers.
-
-A tile is one row (1-d), or several (2-d) that run along `axis`. What belongs to a whole row is a
-scalar in the first case, and has size 1 along `axis` in the second.
-"""
+"""Order statistics of rows that are held in registers. Tiles are shaped as in `folds`."""
 
 import triton
 import triton.language as tl
 
 from fusion.codegen.device.arithmetic import greater, lesser, maximum, minimum, unsigned
-
-
-@triton.jit
-def row_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
-    return tl.sum(x, axis, keep_dims=len(x.shape) > 1)
-
-
-@triton.jit
-def row_min(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
-    return tl.reduce(x, axis, minimum, keep_dims=len(x.shape) > 1)
-
-
-@triton.jit
-def row_max(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
-    return tl.reduce(x, axis, maximum, keep_dims=len(x.shape) > 1)
+from fusion.codegen.device.folds import row_max, row_min, row_sum
 
 
 @triton.jit

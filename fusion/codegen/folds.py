@@ -1,0 +1,154 @@
+"""Writes folds and scans: a state in each lane, updated by tiles, then collapsed along a row."""
+
+from collections.abc import Sequence
+
+from frontend.dtypes import extremes, kind_of
+from fusion.codegen.spellings import Parts, spell_constant, spell_map
+from fusion.codegen.steps import StepWriter, suffixes_of
+from fusion.codegen.writer import Scope
+from fusion.schedule.body import Accumulate, Running, Step, identity, state_dtypes
+from fusion.schedule.nest import Loop
+
+# The device functions of a state are `merge_<name>` and `row_<name>`, and of a scan `scan_<name>`.
+_NAMES = {"add": "sum", "mul": "prod", "minimum": "min", "maximum": "max"}
+_SUFFIXES = {
+    "argmin": ("_value", "_at"),
+    "argmax": ("_value", "_at"),
+    "sum_exp": ("_top", "_sum"),
+    "moments": ("_count", "_mean", "_m2"),
+}
+
+
+class FoldWriter:
+    """One fold or scan along `loop`. Its tiles have `lanes` lanes along that."""
+
+    def __init__(self, steps: StepWriter, fold: Step, loop: Loop, lanes: int | None = None) -> None:
+        assert isinstance(fold.op, Accumulate | Running)
+        self._steps, self._text, self._fold, self._loop = steps, steps.text, fold, loop
+        self._kind = fold.op.kind
+        self._suffixes = _SUFFIXES.get(self._kind) or suffixes_of(fold.dtype)
+        self._name = "complex_prod" if fold.dtype.is_complex else _NAMES.get(self._kind, self._kind)
+        self._shape = [lanes or t.tile if t is loop else t.tile for t in steps.nest.tiled]
+        self._takes_samples = (
+            isinstance(fold.op, Accumulate)
+            and self._kind in ("sum_exp", "moments")
+            and not fold.op.merges
+        )
+        self._state: Parts = ()
+
+    def start(self) -> None:
+        """Give the state names and a type, as it needs before a loop."""
+        self._state = self._assign("total", ", ".join(self._identity(self._shape)))
+
+    def add(self, pieces: Sequence[Scope]) -> None:
+        """Take in these tiles' elements."""
+        if self._takes_samples:
+            self._add_samples(pieces)
+            return
+        for piece in pieces:
+            with self._text.scope(piece):
+                value = self._padded()
+            if self._state:
+                self._text.update(self._state, self._merged(self._state, value))
+            else:
+                self._state = self._assign("total", ", ".join(self._filled(value)))
+
+    def finish(self, rim: Parts = ()) -> Parts:
+        """The state of each whole row."""
+        result = self._collapsed(self._state)
+        return self._assign("t", self._merged(result, rim)) if rim else result
+
+    def median(self, pieces: Sequence[Scope]) -> Parts:
+        fold, loop, text = self._fold, self._loop, self._text
+        if loop.tile == 1:
+            pairs = []
+            for piece in pieces:
+                with text.scope(piece):
+                    pairs.append(
+                        "({}, {})".format(*(self._steps.value(x)[0] for x in fold.operands))
+                    )
+            return text.assign("t", f"median_of_few(({', '.join(pairs)}))")
+        with text.scope(pieces[0]):
+            (row,), (position,) = self._filled(self._padded()[:1]), text.known[fold.operands[1]]
+            if valid := self._steps.address.mask(loop.axes):
+                (row,) = text.assign("t", row)
+                if self._steps.body.is_swept(fold.operands[0]):
+                    text.known[fold.operands[0]] = (row,)  # so that registers hold one copy
+        size = self._steps.address.size(loop)
+        return text.assign("t", f"median({row}, {position}, {valid or True}, {size}, {self._axis})")
+
+    def start_scan(self) -> None:
+        """The state is what came before the current tile."""
+        shape = [1 if tiled is self._loop else tiled.tile for tiled in self._steps.nest.tiled]
+        before = self._identity([] if shape == [1] else shape)
+        self._state = self._assign("carry", ", ".join(before))
+        for start in self._fold.operands[1:]:
+            self._text.update(self._state, self._merged(self._state, self._steps.value(start)))
+
+    def scan(self) -> Parts:
+        """Of the current tile. What its masked lanes hold reaches only later, masked ones."""
+        within = value = self._filled(self._steps.value(self._fold.operands[0]))
+        if self._loop.tile > 1:
+            within = self._assign("t", f"scan_{self._name}({', '.join(value)}, {self._axis})")
+        result = self._assign("t", self._merged(self._state, within))
+        self._text.update(self._state, self._merged(self._state, self._collapsed(value)))
+        return result
+
+    @property
+    def _axis(self) -> int:
+        return self._steps.nest.tiled.index(self._loop)
+
+    def _add_samples(self, pieces: Sequence[Scope]) -> None:
+        """Several tiles share one update, which spreads the cost of rescaling."""
+        if not self._state:
+            self.start()
+        values = []
+        for piece in pieces:
+            with self._text.scope(piece):
+                values.append(self._padded()[0])
+                valid = self._steps.address.mask(self._loop.axes)
+        state = ", ".join(self._state)
+        if self._kind == "moments" and valid:
+            (value,) = values
+            self._text.update(self._state, f"add_moments_where({state}, {value}, {valid})")
+        else:
+            self._text.update(self._state, f"add_{self._name}({state}, ({', '.join(values)},))")
+
+    def _assign(self, stem: str, text: str) -> Parts:
+        return self._text.assign(stem, text, self._suffixes)
+
+    def _merged(self, a: Parts, b: Parts) -> str:
+        dtype = self._fold.dtype
+        if self._kind in _NAMES:
+            return spell_map(self._kind, [a, b], kind_of(dtype), dtype)
+        return f"merge_{self._name}({', '.join(a + b)})"
+
+    def _collapsed(self, state: Parts) -> Parts:
+        if self._loop.tile == 1:
+            return state
+        return self._assign("t", f"row_{self._name}({', '.join(state)}, {self._axis})")
+
+    def _identity(self, shape: Sequence[int] = ()) -> Parts:
+        dtype = self._fold.dtype
+        first = identity(self._kind, dtype)
+        if dtype.is_complex:
+            return tuple(spell_constant(part, dtype.to_real(), shape) for part in (first, 0))
+        others = state_dtypes(self._fold)[1:] if self._fold.is_fold else ()
+        rest = [(0 if other.is_floating_point else extremes(other)[1], other) for other in others]
+        return tuple(spell_constant(*pair, shape) for pair in [(first, dtype), *rest])
+
+    def _padded(self) -> Parts:
+        """The operands, harmless past the end. What was loaded there has been through other ops."""
+        values = tuple(part for x in self._fold.operands for part in self._steps.value(x))
+        if not (mask := self._steps.address.mask(self._loop.axes)):
+            return values
+        pairs = zip(values, self._identity(), strict=False)
+        return tuple(f"tl.where({mask}, {value}, {nothing})" for value, nothing in pairs)
+
+    def _filled(self, value: Parts) -> Parts:
+        """At the whole tile's shape, which an expanded operand lacks."""
+        tiled = set(self._steps.nest.tiled)
+        operands = self._fold.operands if self._kind in _SUFFIXES else self._fold.operands[:1]
+        if all(tiled <= set(self._steps.address.loops_of(x.axes)) for x in operands):
+            return value
+        return tuple(f"tl.broadcast_to({part}, {self._shape})" for part in value)

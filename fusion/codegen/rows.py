@@ -1,0 +1,194 @@
+"""Writes the sweeps over a program's rows, whether they are resident or looped."""
+
+from collections.abc import Sequence
+
+from fusion.codegen.folds import FoldWriter
+from fusion.codegen.steps import StepWriter
+from fusion.codegen.writer import Scope
+from fusion.schedule.body import Access, Accumulate, Running, Step, Sweep
+from fusion.schedule.nest import Loop, Role
+from fusion.schedule.tiles import blocks
+
+Folds = dict[Step, FoldWriter]
+
+
+class RowWriter:
+    """Each tile of a row has a scope of its own. Those of a resident row outlive a sweep.
+
+    A peeled row is tiled from its first 16-byte boundary to its last. One more tile, the rim, takes
+    the elements at both ends.
+    """
+
+    def __init__(self, steps: StepWriter, loop: Loop) -> None:
+        self._steps, self._loop = steps, loop
+        self._text, self._address = steps.text, steps.address
+        self._body, self._nest = steps.body, steps.nest
+        self._part = self._nest.named("part")
+        self._rims: list[Scope] = []
+
+    def open_pieces(self) -> list[Scope]:
+        """The tiles of a resident row; none for a looped one."""
+        loop = self._loop
+        if self._nest.peeled:
+            self._rims = [self._open_rim()]
+        if loop.role is Role.LOOPED:
+            return []
+        is_ragged = not loop.is_exact or bool(self._nest.peeled)
+        last = loop.pieces - 1
+        return [self._open_piece("", at, is_ragged and at == last) for at in range(loop.pieces)]
+
+    def write(self, pieces: Sequence[Scope], crossed: Sequence[Folds] = ()) -> None:
+        """`crossed` has the column folds of each piece."""
+        body, steps = self._body, self._steps
+        per_row = [s for s in body.steps if not body.is_swept(s) and s not in body.late]
+        for level, sweep in enumerate(body.sweeps):
+            steps.compute(step for step in per_row if step.level == level)
+            folds = {fold: FoldWriter(steps, fold, self._loop) for fold in sweep.folds}
+            scans = {
+                step: FoldWriter(steps, step, self._loop)
+                for step in sweep.steps
+                if isinstance(step.op, Running) and not (pieces and step in pieces[0])
+            }
+            for scan in scans.values():
+                scan.start_scan()
+            self._load(sweep, self._rims)
+            if pieces:
+                self._write_tiles(sweep, pieces, folds, scans, crossed)
+            else:
+                self._write_loops(level, folds, scans)
+            self._finish(sweep, pieces, folds)
+        results = [s for s in body.stores if not body.is_swept_store(s)]
+        steps.compute_and_store(results)
+
+    def _write_loops(self, level: int, folds: Folds, scans: Folds) -> None:
+        """Whole steps go unmasked. Every other sweep runs backwards, to find its start in cache."""
+        loop, text, sweep = self._loop, self._text, self._body.sweeps[level]
+        for fold in folds.values():
+            fold.start()
+        first, whole, end = self._stretch()
+        backwards = (self._nest.first_sweep + level) % 2 and not self._body.scans
+        self._steps.evictions = self._evictions(level)
+
+        def write_steps() -> None:
+            with text.block(f"for r_start in range({first}, {whole}, {loop.step}):"):
+                start = "r_start"
+                if backwards:
+                    start = text.shared("r_back", f"{first} + {whole} - {loop.step} - r_start")
+                pieces = [self._open_piece(start, at, False) for at in range(loop.pieces)]
+                self._write_tiles(sweep, pieces, folds, scans)
+
+        def write_rest() -> None:
+            if not loop.is_exact or self._nest.peeled:
+                with text.block(f"for r_start in range({whole}, {end}, {loop.tile}):"):
+                    piece = self._open_piece("r_start", 0, loop.tile > 1)
+                    self._write_tiles(sweep, [piece], folds, scans)
+
+        for write in (write_rest, write_steps) if backwards else (write_steps, write_rest):
+            write()
+        self._steps.evictions = {}
+
+    def _write_tiles(
+        self,
+        sweep: Sweep,
+        pieces: Sequence[Scope],
+        folds: Folds,
+        scans: Folds,
+        crossed: Sequence[Folds] = (),
+    ) -> None:
+        self._load(sweep, pieces)
+        for piece in pieces:
+            with self._text.scope(piece):
+                for step in sweep.steps:
+                    if step in scans:
+                        piece[step] = scans[step].scan()
+                    self._steps.compute([step])
+        for fold, writer in folds.items():
+            if not _is_median(fold):
+                writer.add(pieces)
+        for piece, writers in zip(pieces, crossed, strict=False):
+            for fold in sweep.crossed:
+                writers[fold].add([piece])
+        if sweep.stores:
+            self._steps.wait_for_reads()
+        for piece in pieces:
+            with self._text.scope(piece):
+                self._steps.store(sweep.stores)
+
+    def _finish(self, sweep: Sweep, pieces: Sequence[Scope], folds: Folds) -> None:
+        lanes = 2 * self._nest.vector
+        rims = {fold: FoldWriter(self._steps, fold, self._loop, lanes) for fold in folds}
+        if self._rims:
+            self._write_tiles(sweep, self._rims, rims, {})
+        for fold, writer in folds.items():
+            rim = rims[fold].finish() if self._rims else ()
+            self._text.known[fold] = (
+                writer.median(pieces) if _is_median(fold) else writer.finish(rim)
+            )
+
+    def _load(self, sweep: Sweep, pieces: Sequence[Scope]) -> None:
+        """All at once, so that they are in flight together."""
+        for piece in pieces:
+            with self._text.scope(piece):
+                self._steps.compute(step for step in sweep.steps if isinstance(step.op, Access))
+
+    def _evictions(self, level: int) -> dict[Access, str]:
+        """Ask the cache to keep the rows that a later sweep reads, and nothing else."""
+        sweeps, kept = self._body.sweeps, set(self._body.kept)
+        if len(sweeps) + self._nest.first_sweep == 1:
+            return {}
+        later = {load for sweep in sweeps[level + 1 :] for load in sweep.loads}
+        is_last = level == len(sweeps) - 1 and not sweeps[level].folds
+        return {
+            access: "evict_last" if access in later else "evict_first" * is_last
+            for access in self._body.accesses
+            if kept <= set(access.offset.axes)
+        }
+
+    def _stretch(self) -> tuple[str, str, str]:
+        """Where this program starts in a looped row, where its whole steps end, and its end."""
+        loop, text = self._loop, self._text
+        first, end = "0", self._length()
+        if self._part:
+            count = blocks(loop.blocks, self._part.extent)
+            steps = self._address.number((loop, "steps"), "part_steps", count, divisibility=False)
+            first = text.shared("r_first", f"part * {steps} * {loop.step}")
+            end = text.shared("r_end", f"tl.minimum({first} + {steps} * {loop.step}, {end})")
+        return first, text.shared("r_whole", f"{end} // {loop.step} * {loop.step}"), end
+
+    def _length(self) -> str:
+        return "r_length" if self._nest.peeled else self._address.size(self._loop)
+
+    def _open_piece(self, start: str, position: int, is_masked: bool) -> Scope:
+        loop, address, text = self._loop, self._address, self._text
+        start = " + ".join(filter(None, [start, str(position * loop.tile or "")]))
+        with text.scope({}) as piece:
+            lanes = text.shared("r", address.lanes(loop, start))
+            address.define_index(loop, f"r_shift + {lanes}" if self._nest.peeled else lanes)
+            if self._nest.peeled:
+                piece[self._nest.peeled] = text.assign("at", f"row_start + {lanes}")
+            if is_masked:
+                address.define_mask(loop, f"{lanes} < {self._length()}")
+        return piece
+
+    def _open_rim(self) -> Scope:
+        """Multiplying by `vector` is how Triton learns that a number is a multiple of it."""
+        loop, address, text, vector = self._loop, self._address, self._text, self._nest.vector
+        assert self._nest.peeled
+        size = address.size(loop)
+        text.line(
+            f"row = tl.cast({address.spell(self._nest.peeled, without=loop)}, {address.type})"
+        )
+        text.line(f"r_shift = (0 - row) & {vector - 1}")
+        text.line(f"row_start = (row + r_shift) // {vector} * {vector}")
+        text.line(f"r_length = ({size} - r_shift) // {vector} * {vector}")
+        with text.scope({}) as rim:
+            side = text.shared("side", address.lanes(loop, count=2 * vector))
+            tail = f"r_shift + r_length + {side} - {vector}"
+            at = address.define_index(loop, f"tl.where({side} < {vector}, {side}, {tail})")
+            mask = f"{at} < tl.where({side} < {vector}, r_shift, {size})"
+            address.define_mask(loop, f"({mask}) & (part == 0)" if self._part else mask)
+        return rim
+
+
+def _is_median(fold: Step) -> bool:
+    return isinstance(fold.op, Accumulate) and fold.op.kind == "median"

@@ -1,0 +1,96 @@
+"""Writes the steps and stores that need no other element of their tile."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from frontend.dtypes import kind_of
+from frontend.ir import Constant, Input, Map, Parameter, walk
+from fusion.codegen.addressing import Addressing
+from fusion.codegen.memory import spell_load, spell_store
+from fusion.codegen.signature import ScalarPart, Signature
+from fusion.codegen.spellings import Parts, spell_constant, spell_map, type_name
+from fusion.codegen.writer import Writer
+from fusion.schedule.body import Access, Body, Component, Inside, Step, Store
+from fusion.schedule.indexing import Linear
+from fusion.schedule.nest import Nest
+
+
+class StepWriter:
+    """Keeps each step's names in the writer's scope."""
+
+    def __init__(self, body: Body, nest: Nest, in_place: bool) -> None:
+        self.body, self.nest, self._in_place = body, nest, in_place
+        self.text, self.signature = Writer(), Signature()
+        self.address = Addressing(body, nest, self.text, self.signature)
+        self.evictions: dict[Access, str] = {}
+
+    def value(self, step: Step) -> Parts:
+        self.compute([step])
+        return self.text.known[step]
+
+    def compute(self, steps: Iterable[Step]) -> None:
+        """With all that they need."""
+        known = self.text.known
+        for step in walk(steps, known.__contains__):
+            if step in known:
+                continue
+            if isinstance(step.op, Component):
+                known[step] = (known[step.operands[0]][step.op.position],)
+            else:
+                known[step] = self.text.assign("t", self._spell(step), suffixes_of(step.dtype))
+
+    def wait_for_reads(self) -> None:
+        if self._in_place:
+            self.text.line("tl.debug_barrier()  # other threads may still read these elements")
+
+    def store(self, stores: Sequence[Store]) -> None:
+        for store in stores:
+            value, dtype = self.value(store.value), store.access.buffer.dtype
+            self.text.line(spell_store(dtype, value, *self._locate("out", store.access)))
+
+    def compute_and_store(self, stores: Sequence[Store]) -> None:
+        """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""
+        batch = max(len(stores), 1) if self._in_place else 8
+        for start in range(0, len(stores), batch):
+            self.compute(store.value for store in stores[start : start + batch])
+            self.wait_for_reads()
+            self.store(stores[start : start + batch])
+
+    def _spell(self, step: Step) -> str:
+        match step.op:
+            case Access():
+                return spell_load(step.dtype, *self._locate("in", step.op))
+            case Map(name):
+                operands = [self.text.known[operand] for operand in step.operands]
+                return spell_map(name, operands, kind_of(step.operands[-1].dtype), step.dtype)
+            case Constant(value):
+                return spell_constant(value, step.dtype)
+            case Parameter(value):
+                key = step.op, step.dtype
+                return self.signature.number(key, "number", value, step.dtype, vector=1)
+            case Input(position):
+                return self._scalar_input(position, step.dtype)
+            case Linear():
+                return f"tl.cast({self.address.named(step.op)}, {type_name(step.dtype)})"
+            case Inside(guards):
+                return self.address.mask((), guards)
+        raise AssertionError(f"{step.op} is written by its sweep")
+
+    def _scalar_input(self, position: int, dtype: torch.dtype) -> str:
+        real = ScalarPart(position, "real")
+        if dtype == torch.bool:
+            return f"{self.signature.scalar(real, torch.int64)} != 0"
+        parts = [real, ScalarPart(position, "imag")] if dtype.is_complex else [real]
+        return ", ".join(self.signature.scalar(part, dtype) for part in parts)
+
+    def _locate(self, stem: str, access: Access) -> tuple[str, str, str, str]:
+        """The pointer, the offset, the mask and the eviction policy; "" for those that it lacks."""
+        pointer, offset = self.signature.pointer(stem, access.buffer), access.offset
+        at = self.address.named(offset) if offset != Linear() else ""
+        mask = self.address.mask(offset.axes, access.guards)
+        return pointer, at, mask, self.evictions.get(access, "")
+
+
+def suffixes_of(dtype: torch.dtype) -> tuple[str, ...]:
+    return ("_re", "_im") if dtype.is_complex else ("",)

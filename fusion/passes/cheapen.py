@@ -1,0 +1,88 @@
+"""Uses fast exponentials and divisions where only a 16-bit output can see the difference.
+
+Their relative error is far below its last bit, and stays so through products and through sums of
+values of one sign. A value that reaches anything else is computed exactly.
+"""
+
+from dataclasses import replace
+
+import torch
+
+from frontend.builder import Builder
+from frontend.dtypes import arithmetic_dtype
+from frontend.ir import Cat, Constant, Graph, Map, Node, Pad, Primitive, Reduce, View
+
+_SCALING = {Map(name) for name in ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "where")}
+_NEVER_NEGATIVE = {Map(name) for name in ("exp", "sigmoid", "abs", "sqrt", "rsqrt")}
+_FAST: dict[Primitive, Primitive] = {
+    Map(name): Map(f"{name}_fast") for name in ("exp", "div", "sigmoid")
+}
+
+
+def cheapen(graph: Graph) -> Graph:
+    tolerant, new = _tolerant(graph), dict[Node, Node]()
+    for node in graph.nodes:
+        operands = tuple(new[operand] for operand in node.operands)
+        new[node] = replace(node, operands=operands) if operands != node.operands else node
+        if node in tolerant and node.dtype == torch.float32:
+            new[node] = _cheap(new[node])
+    outputs = (replace(output, value=new[output.value]) for output in graph.outputs)
+    return replace(graph, outputs=tuple(outputs))
+
+
+def _cheap(node: Node) -> Node:
+    if tanh := _tanh_beside_one(node):
+        build = Builder(node.origin)
+        two = build.constant(2.0, node.dtype)
+        sigmoid = build.map("sigmoid_fast", build.map("mul", two, tanh.operands[0]))
+        return build.map("mul", two, sigmoid)
+    return replace(node, op=_FAST.get(node.op, node.op))
+
+
+def _tanh_beside_one(node: Node) -> Node | None:
+    """1 + tanh(u) is 2 * sigmoid(2u), which does not cancel."""
+    for one, other in (node.operands, node.operands[::-1]) if node.op == Map("add") else ():
+        is_one = isinstance(one.op, Constant) and one.op.value == 1
+        if is_one and other.op == Map("tanh") and other.shape == node.shape:
+            return other
+    return None
+
+
+def _tolerant(graph: Graph) -> set[Node]:
+    """The nodes whose every use keeps a small relative error small."""
+    positive = _never_negative(graph)
+    exact = {out.value for out in graph.outputs if not _is_16_bit(out.value)}
+    for node in reversed(graph.nodes):
+        if node.op == Map("cast"):
+            passes_on = _is_16_bit(node)
+        else:
+            is_safe_sum = _adds(node) and node in positive
+            passes_on = _moves(node) or node.op in _SCALING or is_safe_sum
+        if node in exact or not passes_on:
+            exact.update(node.operands)
+    return set(graph.nodes) - exact
+
+
+def _never_negative(graph: Graph) -> set[Node]:
+    found: set[Node] = set()
+    for node in graph.nodes:
+        keeps_sign = _adds(node) or _moves(node) or node.op in (Map("mul"), Map("div"))
+        if (
+            node.op in _NEVER_NEGATIVE
+            or (isinstance(node.op, Constant) and node.op.value.real >= 0)
+            or (keeps_sign and found.issuperset(node.operands))
+        ):
+            found.add(node)
+    return found
+
+
+def _adds(node: Node) -> bool:
+    return node.op == Map("add") or (isinstance(node.op, Reduce) and node.op.combine == "add")
+
+
+def _moves(node: Node) -> bool:
+    return isinstance(node.op, View | Pad | Cat)
+
+
+def _is_16_bit(node: Node) -> bool:
+    return arithmetic_dtype(node.dtype) != node.dtype

@@ -1,0 +1,32 @@
+"""Places the values that pass between kernels in one block, reusing it as they die."""
+
+from collections.abc import Collection, Sequence
+
+from fusion.runtime.plan import Kernel
+from fusion.schedule.layout import Buffer
+from fusion.schedule.tiles import blocks
+
+CACHE_LINE = 128
+
+
+def lay_out_scratch(
+    kernels: Sequence[Kernel], buffers: Collection[Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """The offset of each buffer, in the first gap that fits it, and the block's size."""
+    wanted = set(buffers)
+    uses = [[s for s in k.sources if isinstance(s, Buffer) and s in wanted] for k in kernels]
+    last_use = {buffer: position for position, used in enumerate(uses) for buffer in used}
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and last use
+    total = 0
+    for position, used in enumerate(uses):
+        live = [span for span in live if span[2] >= position]
+        for buffer in (buffer for buffer in used if buffer not in offsets):
+            start, size = 0, blocks(buffer.nbytes, CACHE_LINE) * CACHE_LINE
+            for other_start, other_end, _ in sorted(live):
+                if start + size <= other_start:
+                    break
+                start = other_end
+            offsets[buffer], total = start, max(total, start + size)
+            live.append((start, start + size, last_use[buffer]))
+    return offsets, total

@@ -1,0 +1,74 @@
+"""Index maps: where in its operands each primitive looks for one element of its result."""
+
+from itertools import accumulate
+
+from frontend.ir import Cat, Fold, Node, Pad, Permute, Reshape, Shape, Window
+from fusion.schedule.axes import Axes
+from fusion.schedule.indexing import ZERO, Guard, Index, divide, guards_of, offset_of, row_major
+
+
+def operand_indices(node: Node, index: Index, axes: Axes) -> list[Index]:
+    """Under a pad or a cat an index can leave its operand. A fold runs over new axes."""
+    shape = node.operands[0].shape if node.operands else ()
+    match node.op:
+        case Reshape():
+            index = _reshaped(index, node.shape, shape, axes)
+        case Permute(dims):
+            index = tuple(index[dims.index(dim)] for dim in range(len(dims)))
+        case Window(starts, steps):
+            moves = zip(index, starts, steps, strict=True)
+            index = tuple(offset_of([at], [step]) + start for at, start, step in moves)
+        case Pad(before):
+            index = shifted(index, [-width for width in before])
+        case Cat():
+            places = zip(node.operands, cat_corners(node), strict=True)
+            return [_broadcast(shifted(index, [-n for n in corner]), x) for x, corner in places]
+        case Fold(dims):
+            index = tuple(axes.new(n) if dim in dims else index[dim] for dim, n in enumerate(shape))
+    return [_broadcast(index, operand) for operand in node.operands]
+
+
+def choice_guards(node: Node, index: Index) -> list[tuple[Guard, ...]]:
+    """For a pad or a cat: where each operand but the last is the one to take."""
+    if isinstance(node.op, Pad):
+        moved = shifted(index, [-width for width in node.op.before])
+        return [guards_of(zip(moved, node.operands[0].shape, strict=True))]
+    assert isinstance(node.op, Cat)
+    dim = node.op.dim
+    places = zip(node.operands[:-1], cat_corners(node), strict=False)
+    return [guards_of([(index[dim] + -corner[dim], x.shape[dim])]) for x, corner in places]
+
+
+def cat_corners(node: Node) -> list[Shape]:
+    """Where each operand starts in the result."""
+    assert isinstance(node.op, Cat)
+    starts = accumulate((x.shape[node.op.dim] for x in node.operands[:-1]), initial=0)
+    return [tuple(at * (dim == node.op.dim) for dim in range(len(node.shape))) for at in starts]
+
+
+def shifted(index: Index, distances: Shape | list[int]) -> Index:
+    return tuple(at + distance for at, distance in zip(index, distances, strict=True))
+
+
+def _reshaped(index: Index, shape: Shape, operand_shape: Shape, axes: Axes) -> Index:
+    """Takes in only as many dims as the next size needs, so that the others stay simple."""
+    result, dims = [], list(zip(index, shape, strict=True))
+    flat, left = ZERO, 1  # a coordinate that is not yet handed out, and its size
+    for size in reversed(operand_shape):
+        while left % size:
+            outer, outer_size = dims.pop()
+            flat, left = row_major([outer, flat], [outer_size, left]), left * outer_size
+        left //= size
+        if left == 1:
+            at, flat = flat, ZERO
+        else:
+            flat, at = divide(axes.refine(flat, size), size)
+        result.append(at)
+    return tuple(result[::-1])
+
+
+def _broadcast(index: Index, operand: Node) -> Index:
+    trailing = index[len(index) - len(operand.shape) :]
+    return tuple(
+        ZERO if size == 1 else at for size, at in zip(operand.shape, trailing, strict=True)
+    )

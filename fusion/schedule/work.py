@@ -1,0 +1,196 @@
+"""What the tiles of a kernel depend on, and how its axes lie in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+
+import torch
+
+from fusion.schedule.body import Access, Accumulate, Body, Step, state_dtypes
+from fusion.schedule.indexing import Axis, count_points
+from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
+
+
+@dataclass(frozen=True)
+class Work:
+    kept: int
+    reduced: int = 1
+    columns: int = 1  # kept elements that lie side by side; 1 if the reduced ones do
+    across: int = 1  # with no reduction: the inner extent of operands in another memory order
+    vector: int = 4  # elements of the narrowest streamed dtype in 16 bytes
+    itemsize: int = 4  # of the widest value that is streamed, or selected from
+    read_bytes: int = 4  # for each element, from all that are streamed
+    is_aligned: bool = True  # whether loads can be 16 bytes wide
+    steps: int = 1
+    held: int = 1  # registers for each element of a resident row
+    sweeps: int = 1  # of a looped row
+    writes: bool = False  # whether it stores whole rows
+    selects: bool = False
+    scans: bool = False
+    crossed: bool = False
+    can_split: bool = True
+    can_peel: bool = False
+    # Where reduced axes lie both inside and outside kept ones: the inner run, and the columns
+    # that the outer ones have if that run is left to the merge.
+    inner: int = 1
+    inner_columns: int = 1
+    is_inner_aligned: bool = True
+
+    def deferred(self) -> "Work":
+        return replace(
+            self,
+            kept=self.kept * self.inner,
+            reduced=self.reduced // self.inner,
+            columns=self.inner_columns,
+            is_aligned=self.is_inner_aligned,
+            can_peel=False,
+            inner=1,
+        )
+
+
+@dataclass(frozen=True)
+class Streams:
+    """A body's largest accesses, which decide the order of its loops."""
+
+    body: Body
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        sizes = {access: count_points(access.offset.axes) for access in self.body.accesses}
+        most = max(sizes.values())
+        return [access for access, size in sizes.items() if size == most]
+
+    @cached_property
+    def widest(self) -> Access:
+        return max(self.accesses, key=lambda access: access.buffer.dtype.itemsize)
+
+    @cached_property
+    def vector(self) -> int:
+        return VECTOR_BYTES // min(access.buffer.dtype.itemsize for access in self.accesses)
+
+    @cached_property
+    def order(self) -> tuple[Axis, ...]:
+        """Outermost first. Of mixed orders follow columns, whose tiles are long both ways."""
+        body, axes = self.body, self.body.kept + self.body.reduced
+        columns = [a for a in self.accesses if body.reduced and _innermost(a) in body.kept]
+        strides = [tuple(map(a.offset.stride, axes)) for a in columns or self.accesses]
+        return tuple(axes[at] for at in memory_order(tuple(a.extent for a in axes), strides))
+
+    @cached_property
+    def kept(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.order if axis in self.body.kept)
+
+    @cached_property
+    def reduced(self) -> tuple[Axis, ...]:
+        in_order = tuple(axis for axis in self.order if axis in self.body.reduced)
+        return self.body.reduced if self.body.scans else in_order
+
+    @cached_property
+    def columns(self) -> tuple[Axis, ...]:
+        return _inner_run(self.order, self.kept) if self.reduced else ()
+
+    @cached_property
+    def inner(self) -> tuple[Axis, ...]:
+        """The reduced axes that lie inside kept ones, if others lie outside."""
+        run = _inner_run(self.order, self.reduced)
+        return run if len(run) < len(self.reduced) and not self.body.scans else ()
+
+    @cached_property
+    def across(self) -> Axis | None:
+        """The innermost axis of an operand in another order."""
+        others = {_innermost(access) for access in self.accesses} - {*self.order[-1:]}
+        return None if self.reduced else min(filter(None, others), default=None)
+
+    @cached_property
+    def is_aligned(self) -> bool:
+        return _is_aligned(self.widest, self.columns or self.reduced or self.kept)
+
+    @cached_property
+    def can_peel(self) -> bool:
+        """Whether rows are dense, and only their starts and lengths keep loads narrow."""
+        access, reduced = self.widest, self.reduced
+        is_dense = access.offset.coefficients(reduced) == dense_strides(
+            tuple(axis.extent for axis in reduced), tuple(range(len(reduced)))
+        )
+        is_plain = not (access.offset.divisions or access.guards)
+        is_long = count_points(reduced) >= 2 * self.vector
+        has_aligned_base = access.buffer.alignment == VECTOR_BYTES
+        return is_dense and is_plain and is_long and has_aligned_base and not self.is_aligned
+
+    def work(self, sweeps: int) -> Work:
+        body, widest = self.body, self.widest
+        medians = [f for f in body.folds if isinstance(f.op, Accumulate) and f.op.kind == "median"]
+        outside = self.order[: len(self.order) - len(self.inner)]
+        inner_columns = _inner_run(outside, self.kept) + self.inner
+        is_plain = not (medians or body.scans or body.crossed)
+        return Work(
+            kept=count_points(self.kept),
+            reduced=count_points(self.reduced),
+            columns=count_points(self.columns),
+            across=self.across.extent if self.across else 1,
+            vector=self.vector,
+            itemsize=max([m.dtype.itemsize for m in medians] or [widest.buffer.dtype.itemsize]),
+            read_bytes=sum(a.buffer.dtype.itemsize for a in self.accesses if a in body.loads),
+            is_aligned=self.is_aligned,
+            steps=len(body.steps),
+            held=_held(body),
+            sweeps=sweeps,
+            writes=any(map(body.is_swept_store, body.stores)),
+            selects=bool(medians),
+            scans=bool(body.scans),
+            crossed=bool(body.crossed),
+            can_split=is_plain or _has_only_first_scans(body),
+            can_peel=is_plain and self.can_peel,
+            inner=count_points(self.inner) if is_plain else 1,
+            inner_columns=count_points(inner_columns),
+            is_inner_aligned=_is_aligned(widest, inner_columns),
+        )
+
+
+def _inner_run(order: Sequence[Axis], among: Sequence[Axis]) -> tuple[Axis, ...]:
+    return tuple(takewhile(among.__contains__, reversed(order)))[::-1]
+
+
+def _innermost(access: Access) -> Axis | None:
+    strides = {axis: access.offset.stride(axis) for axis in access.offset.axes}
+    return min(filter(strides.get, strides), key=strides.__getitem__, default=None)
+
+
+def _is_aligned(access: Access, inner: Sequence[Axis]) -> bool:
+    """Whether it is made of dense runs of `inner` axes that each start on a 16-byte boundary."""
+    run, starts = 1, [access.offset.constant]
+    for atom, stride in sorted(access.offset.terms, key=lambda term: abs(term[1])):
+        if stride == run and isinstance(atom, Axis) and atom in inner:
+            run *= atom.extent
+        else:
+            starts.append(stride)
+    per_vector = VECTOR_BYTES // access.buffer.dtype.itemsize
+    is_on_boundary = not any(number % per_vector for number in [run, *starts])
+    return is_on_boundary and access.buffer.alignment == VECTOR_BYTES
+
+
+def _has_only_first_scans(body: Body) -> bool:
+    """Whether no scan waits for another, or for a fold."""
+    after: set[Step] = set()
+    for step in body.steps:
+        if step in body.scans or not after.isdisjoint(step.operands):
+            after.add(step)
+    is_nested = any(scan.operands[0] in after for scan in body.scans)
+    return bool(body.scans) and not (body.folds or is_nested)
+
+
+def _held(body: Body) -> int:
+    """The most 32-bit values of one element that must outlive a fold."""
+
+    def words(*dtypes: torch.dtype) -> int:
+        return sum(-(-dtype.itemsize // 4) for dtype in dtypes)
+
+    most, computed = 1, set[Step]()
+    for at, sweep in enumerate(body.sweeps[1:]):
+        computed.update(body.sweeps[at].steps)
+        new = [step for step in sweep.steps if step not in computed]
+        used = {x for step in [*new, *sweep.folds, *sweep.crossed] for x in step.operands}
+        used |= {store.value for store in sweep.stores}
+        most = max(most, words(*(step.dtype for step in used & computed)))
+    return most + sum(words(*state_dtypes(fold)) for fold in body.crossed)
