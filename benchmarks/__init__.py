@@ -1,1 +1,5 @@
-"""Benchmarks, for a GPU. `python -m benchmarks` runs the table; `benchmarks.sweep` tries tiles."""
+"""Benchmarks, for a GPU.
+
+`python -m benchmarks` runs a table of workloads, `benchmarks.norms` sweeps the normalisations over
+sizes, `benchmarks.plot` draws that sweep, and `benchmarks.sweep` tries tiles.
+"""

@@ -1,98 +1,82 @@
 """Checks each workload, then times it beside eager torch, torch.compile, JAX and the floor."""
 
-import argparse
-import os
-import re
-import warnings
+import sys
+from collections.abc import Sequence
 from functools import partial
+from statistics import geometric_mean
 
-import torch
-import triton
-
-from benchmarks.timing import copy_bandwidth, elapsed_time, kernel_time, wait_for_torch
-from benchmarks.workloads import TABLES, Workload, as_list, sub_alpha
-
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-warnings.filterwarnings("ignore", ".*does not support code generation for complex")
-
-PEERS = ("eager", "compile", "tuned", "jax")
-
-
-def peer_call(peer: str, workload: Workload, inputs: list[torch.Tensor]):
-    """A call to time, and how to wait for its result."""
-    if peer == "jax":
-        import jax
-
-        # Only where the inputs need it, since 64-bit indices slow its sorts.
-        jax.config.update("jax_enable_x64", inputs[0].dtype.to_real().itemsize == 8)
-        arrays = [jax.numpy.from_dlpack(tensor) for tensor in inputs]
-        return partial(jax.jit(partial(workload.jax, jax.numpy)), *arrays), jax.block_until_ready
-    function = workload.torch
-    if peer != "eager":
-        torch.compiler.reset()
-        mode = "max-autotune-no-cudagraphs" if peer == "tuned" else None
-        function = torch.compile(function, dynamic=False, mode=mode)
-    return partial(function, *inputs), wait_for_torch
+from benchmarks.measure import (
+    Measurement,
+    describe_gpu,
+    measure_row,
+    start_worker,
+    time_a_warm_call,
+)
+from benchmarks.options import new_parser, positions_to_run
+from benchmarks.peers import PEERS
+from benchmarks.pool import Failure, in_workers
+from benchmarks.workloads import TABLES, Workload
 
 
-def check(workload: Workload, inputs: list[torch.Tensor], results: list[torch.Tensor]) -> None:
-    expected = as_list(workload.torch(*inputs))
-    if workload.name.startswith("median dim"):
-        # Among equal values torch picks any index, and we the first.
-        dim = int(workload.name[-1])
-        expected[1] = (inputs[0] == expected[0].unsqueeze(dim)).byte().argmax(dim)
-    for result, wanted in zip(results, expected, strict=True):
-        if result.dtype == torch.uint8:
-            # Torch divides a number by a tensor through a reciprocal, which moves a few levels.
-            assert (result != wanted).float().mean() < 1e-5, workload.title
-        else:
-            exact = {"rtol": 0, "atol": 0} if re.search("median|aminmax", workload.name) else {}
-            torch.testing.assert_close(result, wanted, **exact)
-
-
-def row(*cells: object) -> None:
+def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def time_workloads(workloads: list[Workload], peers: list[str]) -> None:
-    bandwidth = copy_bandwidth()
-    print(f"Copy bandwidth {bandwidth / 1e6:.2f} TB/s. Kernel time (elapsed time) in µs.\n")
-    row("Workload", "Floor", "Ours", "Over floor", "Target", *peers)
-    row(*["---"] * (5 + len(peers)))
-    for workload in workloads:
-        inputs = workload.make_inputs()
-        ours = partial(workload.define(inputs).execute, inputs)
-        check(workload, inputs, results := ours())
-        floor = sum(tensor.nbytes for tensor in inputs + results) / bandwidth
-        calls = [(ours, wait_for_torch), *(peer_call(peer, workload, inputs) for peer in peers)]
-        times = [(kernel_time(*call), elapsed_time(*call)) for call in calls]
-        cells = [f"{kernels:.1f} ({elapsed:.0f})" for kernels, elapsed in times]
-        ratio = f"{times[0][0] / floor:.2f}" if floor >= 1 else ""
-        row(workload.title, f"{floor:.1f}", cells[0], ratio, workload.target or "", *cells[1:])
+def print_times(workload: Workload, found: Measurement, floor: float, peers: Sequence[str]) -> None:
+    def cell(name: str) -> str:
+        if name in found.errors:
+            return "failed"
+        return f"{found.kernel[name]:.1f} ({found.elapsed[name]:.0f})"
+
+    ratio = f"{found.kernel['ours'] / floor:.2f}" if floor >= 1 else ""
+    ours = (cell("ours"), ratio, workload.target or "")
+    print_row(workload.title, f"{floor:.1f}", *ours, *map(cell, peers), workload.liger or "")
 
 
-def time_a_warm_call(peers: list[str]) -> None:
-    workload = sub_alpha((1024,), torch.float32)
-    inputs = workload.make_inputs()
-    calls = {"ours": (partial(workload.define(inputs).execute, inputs), wait_for_torch)}
-    calls |= {peer: peer_call(peer, workload, inputs) for peer in peers}
-    times = [f"{name} {elapsed_time(*call, count=2000):.1f}" for name, call in calls.items()]
-    print(f"Host time of a warm call in µs ({workload.title}): {', '.join(times)}")
+def print_norm_summary(measured: Sequence[tuple[Workload, Measurement]]) -> None:
+    over_best, over_compile = [], []
+    for workload, found in measured:
+        times = found.kernel | ({"liger": workload.liger} if workload.liger else {})
+        ours = times.pop("ours")
+        if workload.group == "norm" and len(found.kernel) > 1:
+            over_best.append(min(times.values()) / ours)
+            over_compile += [times["compile"] / ours] if "compile" in times else []
+    for rival, ratios in [("the best peer above", over_best), ("torch.compile", over_compile)]:
+        if ratios:
+            mean = geometric_mean(ratios)
+            print(f"Geometric mean of {len(ratios)} norm rows: {mean:.2f}x as fast as {rival}.")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("match", nargs="?", default="", help="a regular expression for titles")
+    parser = new_parser("benchmarks", __doc__)
     parser.add_argument("--table", choices=TABLES, default="targets")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--warm-call", action="store_true", help="also time the host's share")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("the benchmarks need a CUDA GPU")
-    torch.manual_seed(0)
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
-    table = TABLES[options.table]
-    time_a_warm_call(options.peers)
-    time_workloads([w for w in table if re.search(options.match, w.title)], options.peers)
+    table, peers = TABLES[options.table], options.peers
+    positions = positions_to_run(parser, options.match, table)
+    measured, failures = [], []
+    job, start = partial(measure_row, options.table, peers), partial(start_worker, peers)
+    with in_workers(job, positions, options.workers, start) as results:
+        bandwidth = describe_gpu()
+        print("Kernel time (elapsed time) in µs. Liger's is from an earlier run on an H200.\n")
+        print_row("Workload", "Floor", "Ours", "Over floor", "Target", *peers, "Liger")
+        print_row(*["---"] * (6 + len(peers)))
+        for workload, found in zip([table[at] for at in positions], results, strict=True):
+            if isinstance(found, Failure):
+                print_row(workload.title, "", f"FAILED: {found.summary}")
+                failures.append(f"{workload.title}:\n{found.report}")
+                continue
+            print_times(workload, found, found.least_bytes / bandwidth, peers)
+            measured.append((workload, found))
+            failures += [f"{workload.title}, {peer}: {text}" for peer, text in found.errors.items()]
+    print()
+    print_norm_summary(measured)
+    for failure in failures:
+        print(f"FAILED {failure}", flush=True)
+    if options.warm_call:
+        time_a_warm_call(peers)
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":

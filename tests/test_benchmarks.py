@@ -1,0 +1,62 @@
+"""The benchmarks' formulas agree with each other, and their checks refuse wrong results."""
+
+import os
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from torch import bfloat16, float32
+
+from benchmarks.pool import Failure, in_workers
+from benchmarks.workloads import norms, streams
+
+
+def small_workloads(dtype):
+    matrix = (37, 130)
+    of_matrices = [streams.bias_gelu, streams.swiglu, streams.transpose_add, norms.logsumexp]
+    of_matrices += [norms.softmax, norms.layer_norm, norms.rms_norm, norms.add_rms_norm]
+    of_matrices += [norms.softmax_backward, norms.layer_norm_backward, norms.rms_norm_backward]
+    of_rank_4 = [streams.rope, norms.batch_norm_silu, norms.group_norm_silu]
+    return [
+        *(make(matrix, dtype) for make in of_matrices),
+        *(make((3, 5, 7, 6), dtype) for make in of_rank_4),
+        *(streams.cumsum(matrix, dtype, dim) for dim in (0, 1)),
+        *(norms.batch_norm((3, 5, 7, 7), dtype, layout) for layout in norms.LAYOUTS),
+        *(norms.group_norm((3, 64, 3, 3), dtype, layout) for layout in norms.LAYOUTS),
+    ]
+
+
+each_workload = pytest.mark.parametrize(
+    "workload", small_workloads(bfloat16) + small_workloads(float32), ids=lambda w: w.title
+)
+
+
+@each_workload
+def test_our_results_pass_and_spoiled_ones_fail(workload):
+    inputs = workload.make_inputs("cpu")
+    *others, last = workload.define(inputs).execute(inputs, backend="torch")
+    workload.check(inputs, [*others, last])
+    scaled = last * (1 + (0.01 if last.dtype == bfloat16 else 1e-4))
+    one_lost, one_nan = last.clone(), last.clone()
+    one_lost[torch.unravel_index(last.abs().argmax(), last.shape)] *= 0.97
+    one_nan[(-1,) * last.ndim] = torch.nan
+    for spoiled in (scaled, one_lost, one_nan):
+        with pytest.raises(AssertionError):
+            workload.check(inputs, [*others, spoiled])
+
+
+@pytest.mark.parametrize("workload", small_workloads(float32), ids=lambda w: w.title)
+def test_jax_computes_the_same(workload):
+    inputs = workload.make_inputs("cpu")
+    results = workload.jax(jnp, *(jnp.array(x.numpy()) for x in inputs))
+    workload.check(inputs, [torch.from_numpy(np.array(result)) for result in results])
+
+
+def test_a_job_that_raises_or_dies_stops_no_other():
+    jobs = ["1 / 0", "__import__('os')._exit(1)", "6 * 7"]
+    with in_workers(eval, jobs, 1, os.getpid) as results:
+        raised, died, answer = results
+    assert "ZeroDivisionError" in raised.report
+    assert isinstance(died, Failure)
+    assert answer == 42
