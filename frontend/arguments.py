@@ -6,7 +6,7 @@ import numpy as np
 
 from frontend.dtypes import Kind, Number
 from frontend.errors import DimensionError, FusionError
-from frontend.ir import Dims
+from frontend.ir import Dims, Shape
 
 NumberLike = Number | np.number | np.bool_
 INT64 = range(-(2**63), 2**63)
@@ -56,12 +56,25 @@ def wrap_dim(op: str, dim: int, rank: int) -> int:
     return dim % rank
 
 
-def as_dims(op: str, dims: object, rank: int) -> Dims:
-    """Distinct dims, from 0 and in order. As in torch, 0 and -1 name a 0-d tensor's element."""
+def as_distinct_dims(op: str, dims: object, rank: int) -> Dims:
+    """From 0, in the order given."""
     listed = listed_dims(op, dims)
-    if rank == 0 and listed in ((0,), (-1,)):
-        return ()
-    wrapped = {wrap_dim(op, dim, rank) for dim in listed}
-    if len(wrapped) < len(listed):
+    wrapped = tuple(wrap_dim(op, dim, rank) for dim in listed)
+    if len(set(wrapped)) < len(listed):
         raise FusionError(f"{op}: each dim may be named once; got {list(listed)} at rank {rank}")
-    return tuple(sorted(wrapped))
+    return wrapped
+
+
+def as_dims(op: str, dims: object, rank: int) -> Dims:
+    """Distinct dims, from 0 and sorted. As in torch, 0 and -1 name a 0-d tensor's element."""
+    if rank == 0 and listed_dims(op, dims) in ((0,), (-1,)):
+        return ()
+    return tuple(sorted(as_distinct_dims(op, dims, rank)))
+
+
+def check_length(op: str, name: str, entries: Sequence[object], shape: Shape) -> None:
+    if len(entries) != len(shape):
+        raise FusionError(
+            f"{op}: {name} must have one entry for each dimension of {list(shape)}; "
+            f"got {list(entries)}"
+        )

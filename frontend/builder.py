@@ -4,9 +4,24 @@ from dataclasses import dataclass
 
 import torch
 
-from frontend.dtypes import Kind, Number, arithmetic_dtype, convert, kind_of
-from frontend.ir import Combine, Constant, Dims, Map, Node, Primitive, Reduce, Shape, Squeeze
+from frontend.dtypes import Kind, Number, arithmetic_dtype, convert, extremes, kind_of
+from frontend.ir import (
+    ArgExtreme,
+    Combine,
+    Constant,
+    Dims,
+    Map,
+    Node,
+    Primitive,
+    Reduce,
+    Scan,
+    Shape,
+    Size,
+    Sized,
+    Squeeze,
+)
 from frontend.shapes import infer_shape
+from frontend.sized import resolve
 
 
 @dataclass(frozen=True)
@@ -20,7 +35,10 @@ class Builder:
         return self.leaf(Constant(value), dtype, shape)
 
     def apply(self, op: Primitive, *operands: Node, dtype: torch.dtype | None = None) -> Node:
-        """The result has the last operand's dtype unless one is given."""
+        """Unless a dtype is given, the result has the last operand's (`Sized`: the first's)."""
+        if isinstance(op, Sized):
+            _, shape = resolve(self.origin, op, operands, {})
+            return Node(op, operands, dtype or operands[0].dtype, shape, self.origin)
         shape = infer_shape(self.origin, op, [operand.shape for operand in operands])
         return Node(op, operands, dtype or operands[-1].dtype, shape, self.origin)
 
@@ -32,6 +50,13 @@ class Builder:
 
     def squeeze(self, node: Node, dims: Dims) -> Node:
         return self.apply(Squeeze(dims), node) if dims else node
+
+    def size(self, node: Node, dims: Dims) -> Node:
+        return self.apply(Size(dims), node, dtype=torch.int64)
+
+    def reals(self, node: Node) -> tuple[Node, ...]:
+        """The parts of a complex value, or a real one alone."""
+        return self.parts(node) if node.dtype.is_complex else (node,)
 
     def parts(self, node: Node) -> tuple[Node, Node]:
         """The real and the imaginary part."""
@@ -62,16 +87,46 @@ class Builder:
             node = self.cast(node, torch.int32)  # so that values wrap, as in torch
         return self.map("cast", node, dtype=dtype)
 
-    def reduce(self, combine: Combine, node: Node, dims: Dims) -> Node:
-        """The `Reduce` primitive is left with real numbers of 32 bits or more."""
+    def reduce(self, combine: Combine, node: Node, dims: Dims, allow_empty: bool = False) -> Node:
+        """Sums and products always allow empty dims; extremes do on request."""
         if not dims:
             return node
-        if node.dtype.is_complex:
-            return self.complex(*(self.reduce(combine, part, dims) for part in self.parts(node)))
-        wide = arithmetic_dtype(node.dtype)
-        op = Reduce(dims, allow_empty=combine == "add", combine=combine)
-        operand = self.cast(node, wide if wide.itemsize >= 4 else torch.int32)
-        result = self.apply(op, operand)
-        if combine == "add" and wide.is_floating_point:
+        return self._combine(Reduce(dims, allow_empty or combine in ("add", "mul"), combine), node)
+
+    def scan(self, combine: Combine, node: Node, dim: int) -> Node:
+        return self._combine(Scan(dim, combine), node)
+
+    def arg_extreme(self, combine: Combine, node: Node, dims: Dims) -> Node:
+        if not dims:
+            return self.constant(0, torch.int64)
+        operand = self.cast(node, _accumulator(node.dtype))
+        return self.apply(ArgExtreme(dims, combine=combine), operand, dtype=torch.int64)
+
+    def _combine(self, op: Reduce | Scan, node: Node) -> Node:
+        """The primitive is left with numbers of 32 bits or more, real except in a product."""
+        if node.dtype.is_complex and op.combine != "mul":
+            return self.complex(*(self._combine(op, part) for part in self.parts(node)))
+        wide = _accumulator(node.dtype)
+        result = self.apply(op, self.cast(node, wide))
+        if op.combine == "add" and wide.is_floating_point:
             result = self.map("add", result, self.constant(0.0, wide))  # a sum is never -0.0
+        may_be_empty = isinstance(op, Reduce) and op.allow_empty
+        is_widened_int = wide == torch.int32 != node.dtype
+        if may_be_empty and is_widened_int and op.combine in ("minimum", "maximum"):
+            # The wide dtype's identity would wrap in the cast back.
+            own = self.constant(int(identity_of(op.combine, node.dtype)), wide)
+            result = self.map(op.combine, result, own)
         return self.cast(result, node.dtype)
+
+
+def identity_of(combine: Combine, dtype: torch.dtype) -> float:
+    """What a reduction of no elements gives."""
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    lowest, highest = extremes(dtype)
+    return lowest if combine == "maximum" else highest
+
+
+def _accumulator(dtype: torch.dtype) -> torch.dtype:
+    wide = arithmetic_dtype(dtype)
+    return wide if wide.itemsize >= 4 else torch.int32

@@ -6,9 +6,9 @@ sense and has no other effect.
 
 from collections.abc import Sequence
 
-from frontend.arguments import as_flag, as_ints
+from frontend.arguments import as_flag, as_ints, check_length
 from frontend.errors import FusionError
-from frontend.ir import UNKNOWN, Shape
+from frontend.ir import UNKNOWN, Dims, Shape
 
 
 def compute_tensor_descriptor(
@@ -42,7 +42,7 @@ def checked_shape(op: str, name: str, shape: object) -> Shape:
 
 def checked_strides(op: str, sizes: object, strides: object) -> tuple[Shape, tuple[int, ...]]:
     shape, steps = checked_shape(op, "sizes", sizes), as_ints(op, "strides", strides)
-    _check_length(op, "strides", steps, shape)
+    check_length(op, "strides", steps, shape)
     if any(step < 0 for step in steps):
         raise FusionError(f"{op}: strides must not be negative; got {list(steps)}")
     return shape, steps
@@ -52,22 +52,21 @@ def check_layout(op: str, shape: Shape, contiguity: object, stride_order: object
     flags = [contiguity]
     if isinstance(contiguity, list | tuple):
         flags = [flag for flag in contiguity if flag is not None]
-        _check_length(op, "contiguity", contiguity, shape)
+        check_length(op, "contiguity", contiguity, shape)
     for flag in flags:
         as_flag(op, "contiguity", flag)
-    order = as_ints(op, "stride_order", stride_order)
-    if order:
-        _check_length(op, "stride_order", order, shape)
-        rank = len(shape)
-        if sorted(place + rank if place < 0 else place for place in order) != list(range(rank)):
-            raise FusionError(
-                f"{op}: stride_order must be a permutation of 0 to {rank - 1}; got {list(order)}"
-            )
+    memory_order(op, shape, stride_order)
 
 
-def _check_length(op: str, name: str, entries: Sequence[object], shape: Shape) -> None:
-    if len(entries) != len(shape):
+def memory_order(op: str, shape: Shape, stride_order: object) -> Dims:
+    """The dims, outermost first; none if `stride_order` is empty."""
+    given, rank = as_ints(op, "stride_order", stride_order), len(shape)
+    if not given:
+        return ()
+    check_length(op, "stride_order", given, shape)
+    places = [place + rank if place < 0 else place for place in given]
+    if sorted(places) != list(range(rank)):
         raise FusionError(
-            f"{op}: {name} must have one entry for each dimension of {list(shape)}; "
-            f"got {list(entries)}"
+            f"{op}: stride_order must be a permutation of 0 to {rank - 1}; got {list(given)}"
         )
+    return tuple(places.index(place) for place in reversed(range(rank)))

@@ -85,6 +85,10 @@ def as_dtype(op: str, dtype: object) -> torch.dtype:
     raise FusionError(f"{op}: dtype must be one of {names}; got {dtype}")
 
 
+def optional_dtype(op: str, dtype: object) -> torch.dtype | None:
+    return None if dtype is None or dtype is DataType.Null else as_dtype(op, dtype)
+
+
 def arithmetic_dtype(dtype: torch.dtype) -> torch.dtype:
     """Half and BFloat16 are for storage: their arithmetic runs in Float."""
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype

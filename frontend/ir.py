@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 
@@ -48,7 +48,16 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Size:
-    dim: int
+    """The product of the operand's sizes in these dims. Binding makes it a `Parameter`."""
+
+    dims: Dims
+
+
+@dataclass(frozen=True)
+class Sized:
+    """Takes sizes as scalar operands, after its data. Binding replaces it: see `sized.py`."""
+
+    data_operands: ClassVar[int] = 1
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,13 @@ class Reshape(View):
 @dataclass(frozen=True)
 class Squeeze(Reshape):
     """Without these dims of size 1."""
+
+    dims: Dims
+
+
+@dataclass(frozen=True)
+class Unsqueeze(Reshape):
+    """With new dims of size 1 at these places of the result."""
 
     dims: Dims
 
@@ -135,10 +151,9 @@ class Fold:
 
 @dataclass(frozen=True)
 class Reduce(Fold):
-    """With several `parts`, the first of `dims` holds that many partial results."""
+    """Of no elements, the identity of `combine`."""
 
     combine: Combine = "add"
-    parts: int = 1
 
 
 @dataclass(frozen=True)
@@ -161,7 +176,9 @@ class Locate(Fold):
     """The first position in operand 0 that has the bits of operand 1."""
 
 
-Primitive = Input | Constant | Parameter | Size | Map | View | Pad | Cat | Iota | Scan | Fold
+Primitive = (
+    Input | Constant | Parameter | Size | Sized | Map | View | Pad | Cat | Iota | Scan | Fold
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

@@ -1,13 +1,13 @@
 """The `with` block: declares inputs and outputs, and leaves a graph behind."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 
 from frontend.arguments import NumberLike, as_flag, as_int, as_number
 from frontend.descriptor import check_layout, checked_shape, checked_strides
-from frontend.dtypes import DATA_TYPES, DataType, as_dtype, kind_of
+from frontend.dtypes import DATA_TYPES, DataType, as_dtype, kind_of, optional_dtype
 from frontend.errors import FusionError
 from frontend.ir import UNKNOWN, Graph, Input, Node, Output, Shape
 from frontend.ops import Ops
@@ -68,7 +68,7 @@ class Recorder:
         build = self.ops._builder(op)
         if isinstance(value, DataType | torch.dtype) and dtype is None:
             value, dtype = None, value
-        chosen = None if dtype is None or dtype is DataType.Null else as_dtype(op, dtype)
+        chosen = optional_dtype(op, dtype)
         if value is None:
             node = build.leaf(Input(len(self._inputs), "scalar"), chosen or torch.float64)
             self._inputs.append(self.ops._scalar(node))
@@ -82,11 +82,26 @@ class Recorder:
             raise FusionError(f"define_vector: size must not be negative; got {size}")
         return [self.define_scalar(DataType.Int) for _ in range(size)]
 
-    def add_output(self, output: Operand, alias_input: TensorView | None = None) -> None:
-        """Return `output` from `execute` or, with `alias_input`, write it into that input."""
+    def add_output(
+        self,
+        output: Operand,
+        alias_input: TensorView | Sequence[int] | None = None,
+        *,
+        stride_order: Sequence[int] | None = None,
+    ) -> None:
+        """Return `output` from `execute` or, with `alias_input`, write it into that input.
+
+        A list in second place is `stride_order`: the output is that of `ops.stride_order`.
+        """
         op = "add_output"
         self.ops._builder(op)
         value = self.ops._value(op, output, "output")
+        if isinstance(alias_input, list | tuple) and stride_order is None:
+            alias_input, stride_order = None, alias_input
+        if stride_order is not None:
+            if alias_input is not None:
+                raise TypeError(f"{op}: takes alias_input or stride_order, not both")
+            value = self.ops.stride_order(cast(TensorView, value), stride_order)
         if alias_input is None:
             self._results.append(value)
             return

@@ -4,7 +4,21 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from frontend.errors import DimensionError, FusionError
-from frontend.ir import UNKNOWN, Fold, Map, Primitive, Reduce, Shape, Size, Squeeze
+from frontend.ir import (
+    UNKNOWN,
+    Arrange,
+    Cat,
+    Dims,
+    Fold,
+    Map,
+    Permute,
+    Primitive,
+    Scan,
+    Shape,
+    Size,
+    Squeeze,
+    Unsqueeze,
+)
 
 
 def infer_shape(origin: str, op: Primitive, shapes: Sequence[Shape]) -> Shape:
@@ -12,12 +26,22 @@ def infer_shape(origin: str, op: Primitive, shapes: Sequence[Shape]) -> Shape:
         case Map():
             return _broadcast(origin, shapes)
         case Squeeze(dims):
-            return tuple(size for dim, size in enumerate(shapes[0]) if dim not in dims)
+            return _squeeze(origin, dims, shapes[0])
+        case Unsqueeze(dims):
+            sizes = iter(shapes[0])
+            rank = len(shapes[0]) + len(dims)
+            return tuple(1 if dim in dims else next(sizes) for dim in range(rank))
+        case Permute(dims):
+            return tuple(shapes[0][dim] for dim in dims)
+        case Arrange() | Scan():
+            return shapes[0]
+        case Cat(dim):
+            return _cat(origin, dim, shapes)
         case Fold():
             return _fold(origin, op, shapes[0])
         case Size():
             return ()
-    raise AssertionError(f"{op} has no operand to take a shape from")
+    raise AssertionError(f"{op} does not take its shape from its operands")
 
 
 def _broadcast(origin: str, shapes: Sequence[Shape]) -> Shape:
@@ -34,6 +58,31 @@ def _broadcast(origin: str, shapes: Sequence[Shape]) -> Shape:
     return tuple(reversed(result))
 
 
+def _squeeze(origin: str, dims: Dims, shape: Shape) -> Shape:
+    for dim in dims:
+        if shape[dim] not in (1, UNKNOWN):
+            raise FusionError(
+                f"{origin}: a dropped dimension must have size 1; "
+                f"got dimension {dim} of shape {list(shape)}"
+            )
+    return tuple(size for dim, size in enumerate(shape) if dim not in dims)
+
+
+def _cat(origin: str, along: int, shapes: Sequence[Shape]) -> Shape:
+    result = []
+    for dim, sizes in enumerate(zip(*shapes, strict=True)):
+        if dim == along:
+            result.append(UNKNOWN if UNKNOWN in sizes else sum(sizes))
+        elif len(set(sizes) - {UNKNOWN}) <= 1:
+            result.append(max(sizes))
+        else:
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise FusionError(
+                f"{origin}: sizes must be equal except in dimension {along}; got shapes {listed}"
+            )
+    return tuple(result)
+
+
 def _fold(origin: str, op: Fold, shape: Shape) -> Shape:
     result = list(shape)
     for dim in op.dims:
@@ -43,6 +92,4 @@ def _fold(origin: str, op: Fold, shape: Shape) -> Shape:
                 f"dimension {dim} of shape {list(shape)} is empty"
             )
         result[dim] = 1
-    if isinstance(op, Reduce) and op.parts > 1:
-        result[op.dims[0]] = op.parts
     return tuple(result)

@@ -1,6 +1,6 @@
 """The symbolic values that users hold, and Python's operators on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -101,4 +101,12 @@ class TensorView(Val):
         return self.ops.shape(self)
 
 
+class IndexTensor(TensorView):
+    """A tensor of counts. Like a size, it is an Int that calls itself an Index."""
+
+    def dtype(self) -> DataType:
+        return DataType.Index
+
+
 Operand = Val | NumberLike
+ShapeLike = Sequence[Operand]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 ANY = frozenset(Kind)
 REAL = ANY - {Kind.COMPLEX}
+FLOATS = frozenset({Kind.FLOAT})
 
 
 class OpFamily:
@@ -45,6 +46,23 @@ class OpFamily:
             got = _described(operand)
             raise TypeError(f"{op}: {name} must be a tensor of this definition; got {got}")
         return self._value(op, operand).node
+
+    def _scalar_node(self, op: str, name: str, operand: object) -> Node:
+        value = self._value(op, operand, name)
+        if value.is_tensor():
+            raise TypeError(f"{op}: {name} must be a scalar or a number; got {value!r}")
+        return value.node
+
+    def _sizes(self, op: str, name: str, entries: object) -> list[Node]:
+        """A list of numbers and scalars, mixed freely."""
+        if not isinstance(entries, list | tuple):
+            raise TypeError(
+                f"{op}: {name} must be a list or tuple of ints and scalars; got {entries!r}"
+            )
+        nodes = [self._scalar_node(op, f"each entry of {name}", entry) for entry in entries]
+        for node in nodes:
+            check_real(op, node)
+        return nodes
 
     def _scalar(self, node: Node) -> Val:
         return Val(cast("Ops", self), node)

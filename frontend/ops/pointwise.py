@@ -20,7 +20,7 @@ NUMBERS = ANY - {Kind.BOOL}
 REAL_NUMBERS = NUMBERS & REAL
 
 
-def _to_bool(dtype: torch.dtype) -> torch.dtype:
+def to_bool(dtype: torch.dtype) -> torch.dtype:
     return torch.bool
 
 
@@ -48,7 +48,8 @@ class Pointwise:
     accepts: frozenset[Kind]  # of the promoted operands
     result: Callable[[torch.dtype], torch.dtype] = lambda dtype: dtype
     primitive: str = ""  # where it is not the op's own name
-    shortcut: Callable[..., Node | None] = lambda build, *operands: None
+    # Gives the result from other primitives, or None to leave it to `primitive`.
+    composed: Callable[..., Node | None] = lambda build, *operands: None
     name: str = field(init=False)
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -68,7 +69,7 @@ class Pointwise:
         check_kind(self.name, kind_of(dtype), self.accepts, *(value.node for value in values))
         wide = arithmetic_dtype(dtype)
         nodes = [build.cast(value.node, wide) for value in values]
-        node = self.shortcut(build, *nodes)
+        node = self.composed(build, *nodes)
         node = node or build.map(self.primitive, *nodes, dtype=self.result(wide))
         return ops._like(values, build.cast(node, self.result(dtype)))
 
@@ -89,16 +90,16 @@ class PointwiseOps(OpFamily):
     fmod = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
     mod = Pointwise(2, Promotion.COMMON, REAL_NUMBERS, primitive="fmod")
     remainder = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
-    pow = Pointwise(2, Promotion.COMMON, NUMBERS, shortcut=_constant_power)
+    pow = Pointwise(2, Promotion.COMMON, NUMBERS, composed=_constant_power)
     minimum = Pointwise(2, Promotion.COMMON, REAL)
     maximum = Pointwise(2, Promotion.COMMON, REAL)
 
-    eq = Pointwise(2, Promotion.COMMON, ANY, result=_to_bool)
-    ne = Pointwise(2, Promotion.COMMON, ANY, result=_to_bool)
-    lt = Pointwise(2, Promotion.COMMON, REAL, result=_to_bool)
-    le = Pointwise(2, Promotion.COMMON, REAL, result=_to_bool)
-    gt = Pointwise(2, Promotion.COMMON, REAL, result=_to_bool)
-    ge = Pointwise(2, Promotion.COMMON, REAL, result=_to_bool)
+    eq = Pointwise(2, Promotion.COMMON, ANY, result=to_bool)
+    ne = Pointwise(2, Promotion.COMMON, ANY, result=to_bool)
+    lt = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
+    le = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
+    gt = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
+    ge = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
 
     logical_not = Pointwise(1, Promotion.TO_BOOL, ANY, primitive="bitwise_not")
     logical_and = Pointwise(2, Promotion.TO_BOOL, ANY, primitive="bitwise_and")
@@ -182,9 +183,7 @@ class PointwiseOps(OpFamily):
     def _scaled_sum(self, op: str, a: Operand, b: Operand, alpha: Operand) -> Val:
         build = self._builder(op)
         values = [self._value(op, a), self._value(op, b)]
-        scale = self._value(op, alpha, "alpha")
-        if scale.is_tensor():
-            raise TypeError(f"{op}: alpha must be a scalar or a number; got {scale!r}")
+        scale = self._scalar_node(op, "alpha", alpha)
         if op == "sub" and any(value.node.dtype == torch.bool for value in values):
             raise FusionError(
                 f"sub: does not take Bool values; got {values[0].dtype().name} and "
@@ -194,12 +193,12 @@ class PointwiseOps(OpFamily):
         left, right = (build.cast(value.node, dtype) for value in values)
         if type(alpha) is int and alpha == 1:
             return self._like(values, build.map(op, left, right))
-        if kind_of(scale.node.dtype) > kind_of(dtype):
+        if kind_of(scale.dtype) > kind_of(dtype):
             raise FusionError(
                 f"{op}: alpha must not be of a higher kind than the result; "
-                f"got a {kind_of(scale.node.dtype)} alpha for {DATA_TYPES[dtype].name}"
+                f"got a {kind_of(scale.dtype)} alpha for {DATA_TYPES[dtype].name}"
             )
-        return self._like(values, _add_scaled(build, left, right, scale.node, op == "sub"))
+        return self._like(values, _add_scaled(build, left, right, scale, op == "sub"))
 
     def _like(self, operands: Sequence[Val], node: Node) -> Val:
         """A tensor if any operand is one, else a scalar."""

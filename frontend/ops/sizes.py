@@ -1,9 +1,6 @@
 """A tensor's sizes, as scalars."""
 
-import torch
-
 from frontend.arguments import as_int, wrap_dim
-from frontend.ir import Size
 from frontend.ops.base import OpFamily
 from frontend.values import TensorView, Val
 
@@ -13,7 +10,7 @@ class SizeOps(OpFamily):
         """The size of one dimension."""
         build, node = self._builder("size"), self._tensor_node("size", arg)
         dim = wrap_dim("size", as_int("size", "dim", dim), len(node.shape))
-        return self._scalar(build.apply(Size(dim), node, dtype=torch.int64))
+        return self._scalar(build.size(node, (dim,)))
 
     def shape(self, arg: TensorView) -> list[Val]:
         """The size of each dimension."""

@@ -1,23 +1,65 @@
 """Ties a recorded graph to the sizes and the `out=` tensors of one call."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
 
 import torch
 
 from frontend.builder import Builder
-from frontend.ir import Graph, Input, Node, Output, Parameter, Shape, Size, rewrite
+from frontend.dtypes import Number
+from frontend.errors import FusionError
+from frontend.ir import (
+    UNKNOWN,
+    Arrange,
+    Dims,
+    Expand,
+    Fold,
+    Graph,
+    Input,
+    Iota,
+    Map,
+    Node,
+    Output,
+    Parameter,
+    Permute,
+    Shape,
+    Size,
+    Sized,
+    Squeeze,
+    Unsqueeze,
+    Window,
+    rewrite,
+    walk,
+)
 from frontend.recorder import check_destination
 from frontend.shapes import infer_shape
+from frontend.sized import Unexpand, resolve
+
+NOTHING: Mapping[int, Any] = MappingProxyType({})
 
 
-def bind_sizes(graph: Graph, shapes: Sequence[Shape]) -> Graph:
-    """Give every node its real shape. Sizes that conflict raise here."""
+def bind_sizes(
+    graph: Graph,
+    shapes: Sequence[Shape],
+    numbers: Mapping[int, Number] = NOTHING,
+    strides: Mapping[int, Sequence[int]] = NOTHING,
+) -> Graph:
+    """Give every node its real shape, and leave no `Size` or `Sized`. Conflicts raise here.
+
+    `numbers` has the scalar inputs that shapes depend on; `strides` tells which dims are expanded.
+    """
 
     def with_shape(node: Node) -> Node:
         if isinstance(node.op, Size):
-            size = Parameter(node.operands[0].shape[node.op.dim])
+            size = Parameter(math.prod(node.operands[0].shape[dim] for dim in node.op.dims))
             return Builder(node.origin).leaf(size, node.dtype)
+        if isinstance(node.op, Unexpand):
+            _check_expanded(node, node.op.dims, strides)
+        if isinstance(node.op, Sized):
+            return _bind_sized(node, node.op, numbers)
         if not node.operands:
             return node
         shape = infer_shape(node.origin, node.op, [operand.shape for operand in node.operands])
@@ -25,6 +67,51 @@ def bind_sizes(graph: Graph, shapes: Sequence[Shape]) -> Graph:
 
     inputs = (replace(node, shape=shape) for node, shape in zip(graph.inputs, shapes, strict=True))
     return rewrite(graph, with_shape, tuple(inputs))
+
+
+def _bind_sized(node: Node, op: Sized, numbers: Mapping[int, Number]) -> Node:
+    primitive, shape = resolve(node.origin, op, node.operands, numbers)
+    assert UNKNOWN not in shape, f"{node.origin} depends on a scalar input that was not given"
+    if primitive is None:
+        return node.operands[0]
+    if isinstance(primitive, Iota):
+        build, counts_in = Builder(node.origin), torch.int32 if shape[0] < 2**31 else torch.int64
+        return build.cast(build.leaf(primitive, counts_in, shape), node.dtype)
+    return replace(node, op=primitive, operands=node.operands[: op.data_operands], shape=shape)
+
+
+def _check_expanded(node: Node, dims: Dims, strides: Mapping[int, Sequence[int]]) -> None:
+    operand = node.operands[0]
+    varying: dict[Node, set[int]] = {}
+    for source in walk([operand]):
+        found = _varying_dims(source, [varying[each] for each in source.operands], strides)
+        varying[source] = {dim for dim in found if source.shape[dim] != 1}
+    if wrong := varying[operand].intersection(dims):
+        raise FusionError(
+            f"{node.origin}: a dropped dimension must have size 1 or be expanded; "
+            f"got dimension {min(wrong)} of shape {list(operand.shape)}"
+        )
+
+
+def _varying_dims(
+    node: Node, of_operands: Sequence[set[int]], strides: Mapping[int, Sequence[int]]
+) -> Iterable[int]:
+    """The dims along which elements may differ, given those of the operands."""
+    dims = range(len(node.shape))
+    match node.op:
+        case Input(position) if position in strides:
+            return (dim for dim in dims if strides[position][dim])
+        case Map() | Expand() | Window() | Arrange() | Fold():
+            pairs = zip(node.operands, of_operands, strict=True)
+            return (dim + len(dims) - len(operand.shape) for operand, own in pairs for dim in own)
+        case Permute(order):
+            return map(order.index, of_operands[0])
+        case Squeeze(dropped):
+            return (dim - sum(other < dim for other in dropped) for dim in of_operands[0])
+        case Unsqueeze(new):
+            old = [dim for dim in dims if dim not in new]
+            return (old[dim] for dim in of_operands[0])
+    return dims
 
 
 def results_of(graph: Graph) -> list[Node]:

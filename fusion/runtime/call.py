@@ -1,19 +1,21 @@
 """One kind of call, checked: a graph bound to the facts of its arguments."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 
+from frontend.dtypes import Number
 from frontend.errors import FusionError
 from frontend.ir import Graph, Input, Output, Shape
 from fusion.passes.bind import bind_out, bind_sizes, convert_to_destinations, results_of
 from fusion.runtime.facts import Facts, TensorFacts, check_inputs, check_tensor
 from fusion.runtime.overlap import Meetings, find_meetings, overlaps_itself, share_memory
 from fusion.runtime.placement import common_device
+from fusion.runtime.views import Views, split_off_views
 from fusion.schedule.hazards import Overlaps
 from fusion.schedule.layout import span
 
@@ -71,18 +73,33 @@ class Call:
                 arguments[position].resize_(shape)
 
     def graph_for(self, overlaps: Overlaps) -> Graph:
-        """An input that is returned as it is needs a copy if another's write reaches into it."""
-        graph = self.graph
+        """What a back end computes. In the place of each of `views_for`, it returns the input."""
+        return self._split(overlaps)[0]
+
+    def views_for(self, overlaps: Overlaps) -> Views:
+        return self._split(overlaps)[1]
+
+    def _split(self, overlaps: Overlaps) -> tuple[Graph, Views]:
+        """An input that is returned, whole or as a view, is copied if a write reaches into it."""
+        changed = {argument for _, argument in overlaps}
+        unchanged = {at: facts for at, facts in self.tensors.items() if at not in changed}
+        graph, views = split_off_views(self.graph, unchanged)
         outputs, returns = graph.outputs, graph.returns
-        for position in sorted(set(returns) & {argument for _, argument in overlaps}):
+        for position in sorted(set(returns) & changed):
             if position not in self.destinations:
                 copy = len(graph.inputs) + len(outputs)
                 outputs += (Output(graph.inputs[position]),)
                 returns = tuple(copy if at == position else at for at in returns)
-        return replace(graph, outputs=outputs, returns=returns)
+        return replace(graph, outputs=outputs, returns=returns), views
 
 
-def bind_call(graph: Graph, inputs: Sequence[Facts], out: Sequence[Facts] | None) -> Call:
+def bind_call(
+    graph: Graph,
+    inputs: Sequence[Facts],
+    out: Sequence[Facts] | None,
+    numbers: Mapping[int, Number],
+) -> Call:
+    """`numbers` has the scalar inputs that shapes depend on."""
     check_inputs(graph.inputs, inputs)
     names = [f"input {at}" for at in range(len(inputs))]
     names += [f"out[{at}]" for at in range(len(out or ()))]
@@ -91,7 +108,8 @@ def bind_call(graph: Graph, inputs: Sequence[Facts], out: Sequence[Facts] | None
         if isinstance(facts, TensorFacts):
             tensors[position] = check_tensor(names[position], facts)
     shapes = [tensors[at].shape if at in tensors else () for at in range(len(inputs))]
-    graph = bind_sizes(graph, shapes)
+    strides = {at: facts.strides for at, facts in tensors.items()}
+    graph = bind_sizes(graph, shapes, numbers, strides)
 
     resizes = {}
     if out is not None:

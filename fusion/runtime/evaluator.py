@@ -1,27 +1,37 @@
 """The torch back end: runs a bound graph one node at a time, unfused."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from frontend.dtypes import SIGNED_OF_SIZE, WIDEST, kind_of
+from frontend.builder import identity_of
+from frontend.dtypes import SIGNED_OF_SIZE
 from frontend.ir import (
+    ArgExtreme,
+    Arrange,
+    Cat,
+    Combine,
     Constant,
     Dims,
     Graph,
     Input,
+    Iota,
     Locate,
     Map,
     Median,
     Node,
+    Pad,
     Parameter,
     Reduce,
-    Squeeze,
+    Scan,
+    Shape,
+    View,
 )
+from frontend.torch_maps import apply_map, extreme, filled
 from fusion.passes.simplify import median_of_nothing
-from fusion.runtime.torch_maps import TORCH_MAPS, extreme
+from fusion.runtime.views import apply_view
 
 
 class Evaluator:
@@ -40,7 +50,7 @@ class Evaluator:
             for operand in {o for o in node.operands if self._last_user.get(o) is node}:
                 del values[operand]
         # Copies first: a value may be a view of an input, or of another output.
-        results = [values[output.value].detach().clone() for output in graph.outputs]
+        results = [_copy(output.value, values[output.value]) for output in graph.outputs]
         with torch.inference_mode():  # like a kernel, this writes any tensor
             for output, result in zip(graph.outputs, results, strict=True):
                 if output.destination is not None:
@@ -53,22 +63,32 @@ class Evaluator:
             case Input(position) if isinstance(arguments[position], Tensor):
                 return arguments[position].to(self._device)
             case Input(position):
-                return self._number(arguments[position], node)
+                return filled(node, arguments[position], self._device)
             case Constant(value) | Parameter(value):
-                return self._number(value, node)
-            case Map("cast"):
-                return operands[0].to(node.dtype)
-            case Map(name):
-                function: Callable[..., Tensor] = TORCH_MAPS.get(name) or getattr(torch, name)
-                return function(*operands)
-            case Squeeze():
-                return operands[0].reshape(node.shape)
-            case Reduce(dims, combine="add"):
-                return _rows(operands[0], dims).sum(-1, dtype=node.dtype).reshape(node.shape)
+                return filled(node, value, self._device)
+            case Iota():
+                return torch.arange(node.numel, dtype=node.dtype, device=self._device).view(
+                    node.shape
+                )
+            case Map():
+                return apply_map(node, operands)
+            case View():
+                return apply_view(node, operands[0])
+            case Pad(before):
+                return _padded(operands[0], operands[1], before, node.shape)
+            case Cat(dim):
+                return torch.cat(list(operands), dim)
+            case Scan(dim, combine):
+                return _scan(operands[0], dim, combine)
+            case Reduce(combine=combine) if node.fold_length == 0:
+                return filled(node, identity_of(combine, node.dtype), self._device)
             case Reduce(dims, combine=combine):
-                return extreme(_rows(operands[0], dims), combine).reshape(node.shape)
+                return _reduce(_rows(operands[0], dims), combine).reshape(node.shape)
+            case ArgExtreme(dims, combine=combine):
+                rows = _rows(operands[0], dims)
+                return _first_equal(rows, extreme(rows, combine).unsqueeze(-1)).reshape(node.shape)
             case Median() if node.fold_length == 0:
-                return self._number(median_of_nothing(node.dtype), node)
+                return filled(node, median_of_nothing(node.dtype), self._device)
             case Median(dims):
                 return _median(_rows(operands[0], dims)).reshape(node.shape)
             case Locate(dims):
@@ -76,9 +96,45 @@ class Evaluator:
                 return _first(row == wanted).reshape(node.shape)
         raise AssertionError(f"{node.op} is not in a bound graph")
 
-    def _number(self, value: Any, node: Node) -> Tensor:
-        wide = torch.full(node.shape, value, dtype=WIDEST[kind_of(node.dtype)], device=self._device)
-        return wide.to(node.dtype)
+
+def _copy(value: Node, tensor: Tensor) -> Tensor:
+    if not isinstance(value.op, Arrange):
+        return tensor.detach().clone()
+    dense = torch.empty_permuted(
+        value.shape, value.op.order, dtype=value.dtype, device=tensor.device
+    )
+    return dense.copy_(tensor)
+
+
+def _padded(tensor: Tensor, ground: Tensor, before: Sequence[int], shape: Shape) -> Tensor:
+    result = overlap = ground.expand(shape).clone()
+    for dim, shift in enumerate(before):
+        start, end = max(shift, 0), min(shift + tensor.shape[dim], shape[dim])
+        if end <= start:
+            return result
+        overlap = overlap.narrow(dim, start, end - start)
+        tensor = tensor.narrow(dim, start - shift, end - start)
+    overlap.copy_(tensor)
+    return result
+
+
+def _scan(tensor: Tensor, dim: int, combine: Combine) -> Tensor:
+    if combine in ("add", "mul"):
+        return (torch.cumsum if combine == "add" else torch.cumprod)(
+            tensor, dim, dtype=tensor.dtype
+        )
+    running = torch.cummin if combine == "minimum" else torch.cummax
+    result = running(tensor, dim).values
+    if not tensor.is_floating_point():
+        return result
+    # Torch does not order zeros. The extreme's sign is the extreme of the signs.
+    return result.copysign(running(torch.where(tensor.signbit(), -1, 1), dim).values)
+
+
+def _reduce(rows: Tensor, combine: Combine) -> Tensor:
+    if combine in ("add", "mul"):
+        return (torch.sum if combine == "add" else torch.prod)(rows, -1, dtype=rows.dtype)
+    return extreme(rows, combine)
 
 
 def _rows(tensor: Tensor, dims: Dims) -> Tensor:
@@ -96,7 +152,12 @@ def _first(found: Tensor) -> Tensor:
     return found.to(torch.uint8).argmax(-1, keepdim=True)
 
 
+def _first_equal(rows: Tensor, value: Tensor) -> Tensor:
+    """`value` is NaN in each row that holds one."""
+    return _first((rows == value) | rows.isnan())
+
+
 def _median(rows: Tensor) -> Tensor:
     ordered = rows.to(torch.uint8) if rows.dtype == torch.bool else rows
     value = ordered.median(-1, keepdim=True).values
-    return _bits(rows).gather(-1, _first((ordered == value) | ordered.isnan())).view(rows.dtype)
+    return _bits(rows).gather(-1, _first_equal(ordered, value)).view(rows.dtype)

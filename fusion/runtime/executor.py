@@ -7,15 +7,25 @@ from typing import Any
 import torch
 
 from frontend.ir import Graph, Input
+from frontend.scalars import inputs_behind_sizes
 from fusion.runtime.call import Call, bind_call
 from fusion.runtime.evaluator import Evaluator
-from fusion.runtime.facts import Fingerprint, check_out, facts_of, fingerprint, flatten
+from fusion.runtime.facts import (
+    Fingerprint,
+    Numbers,
+    check_out,
+    facts_of,
+    fingerprint,
+    flatten,
+    numbers_at,
+)
 from fusion.runtime.overlap import Meetings, find_meetings
 from fusion.runtime.placement import DeviceLike, check_options, place
 from fusion.runtime.plan import Plan
 from fusion.runtime.planner import make_plan
 from fusion.runtime.runner import PlanRunner
 from fusion.schedule.cards import DEFAULT_CARD, card_of, named_card
+from fusion.schedule.hazards import Overlaps
 
 Runner = Callable[[list[Any]], list[torch.Tensor]]
 
@@ -29,6 +39,7 @@ class Executor:
         self._runner = lru_cache(CACHED_CALLS)(partial(_prepare, graph))
         forms = [node.op.form for node in graph.inputs if isinstance(node.op, Input)]
         self._follows_current_device = "tensor" not in forms
+        self._size_inputs = inputs_behind_sizes(graph)
 
     def execute(
         self,
@@ -48,7 +59,9 @@ class Executor:
             current = torch.cuda.current_device()
         if device is not None or backend is not None:
             check_options(device, backend)
-        runner = self._runner(fingerprint(arguments), first_out, device, backend, current)
+        facts = fingerprint(arguments)
+        numbers = numbers_at(self._size_inputs, arguments) if self._size_inputs else ()
+        runner = self._runner(facts, numbers, first_out, device, backend, current)
         if isinstance(runner, Call):
             runner.resize_outs(arguments)
             return self.execute(arguments[:first_out], out, device, backend)
@@ -56,7 +69,8 @@ class Executor:
 
     def explain(self, inputs: Iterable[Any], target: str | None) -> Plan:
         arguments = flatten(inputs)
-        call = bind_call(self._graph, facts_of(fingerprint(arguments)), None)
+        given = facts_of(fingerprint(arguments))
+        call = bind_call(self._graph, given, None, dict(numbers_at(self._size_inputs, arguments)))
         device = call.device
         if target is not None:
             card = named_card(target)
@@ -73,6 +87,7 @@ class Executor:
 def _prepare(
     graph: Graph,
     facts: Fingerprint,
+    numbers: Numbers,
     first_out: int | None,
     device: DeviceLike,
     backend: str | None,
@@ -80,7 +95,8 @@ def _prepare(
 ) -> Runner | Call:
     """The call alone if it has `out=` tensors to resize, after which it is another call."""
     given = facts_of(facts)
-    call = bind_call(graph, given[:first_out], None if first_out is None else given[first_out:])
+    out = None if first_out is None else given[first_out:]
+    call = bind_call(graph, given[:first_out], out, dict(numbers))
     build = partial(_build_runner, call, *place(call.device, device, backend))
     if call.resizes:
         return call
@@ -98,8 +114,24 @@ def _prepare(
 
 
 def _build_runner(call: Call, device: torch.device, backend: str, meetings: Meetings) -> Runner:
-    """Triton and the CUDA driver are imported only by the back ends that need them."""
     overlaps = call.overlaps(meetings)
+    compute, views = _back_end(call, overlaps, device, backend), call.views_for(overlaps)
+    if not views:
+        return compute
+
+    def run_with_views(arguments: list[Any]) -> list[torch.Tensor]:
+        results = compute(arguments)
+        for view, places in views:
+            tensor = view.of(arguments[view.position])
+            for at in places:
+                results[at] = tensor
+        return results
+
+    return run_with_views
+
+
+def _back_end(call: Call, overlaps: Overlaps, device: torch.device, backend: str) -> Runner:
+    """Triton and the CUDA driver are imported only by the back ends that need them."""
     if backend == "torch":
         return Evaluator(call.graph_for(overlaps), device)
     if backend == "interpreter":

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import torch
 
 from frontend.arguments import INT64, as_number, kind_of_number
-from frontend.dtypes import DATA_TYPES, kind_of
+from frontend.dtypes import DATA_TYPES, Number, kind_of
 from frontend.errors import FusionError
 from frontend.ir import UNKNOWN, Input, Node, Shape
 from fusion.schedule.layout import VECTOR_BYTES, Strides
 
 Fingerprint = tuple[Any, ...]  # the fields of `TensorFacts`, or a number's type, for each argument
+Numbers = tuple[tuple[int, Number], ...]  # scalar inputs, each after its position
 
 
 class TensorFacts(NamedTuple):
@@ -77,6 +78,15 @@ def fingerprint(arguments: list[Any]) -> Fingerprint:
             arguments[position] = argument = as_number("execute", name, argument)
         facts.append(type(argument))
     return tuple(facts)
+
+
+def numbers_at(positions: Sequence[int], arguments: Sequence[Any]) -> Numbers:
+    """Leaves out what is missing or is a tensor, for `check_inputs` to refuse."""
+    return tuple(
+        (at, arguments[at])
+        for at in positions
+        if at < len(arguments) and not isinstance(arguments[at], torch.Tensor)
+    )
 
 
 def facts_of(fingerprint: Fingerprint) -> list[Facts]:

@@ -1,11 +1,28 @@
-"""The elementwise primitives that torch's function of the same name does not serve."""
+"""What each elementwise primitive means, in torch: its function of that name, or one below."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from frontend.dtypes import WIDEST, Number, kind_of
+from frontend.ir import Map, Node
+
 Binary = Callable[[Tensor, Tensor], Tensor]
+
+
+def apply_map(node: Node, operands: Sequence[Tensor]) -> Tensor:
+    assert isinstance(node.op, Map)
+    if node.op.name == "cast":
+        return operands[0].to(node.dtype)
+    function: Callable[..., Tensor] = TORCH_MAPS.get(node.op.name) or getattr(torch, node.op.name)
+    return function(*operands)
+
+
+def filled(node: Node, value: Number, device: torch.device) -> Tensor:
+    """A Python number in the node's shape, converted to its dtype as a cast would."""
+    wide = torch.full(node.shape, value, dtype=WIDEST[kind_of(node.dtype)], device=device)
+    return wide.to(node.dtype)
 
 
 def extreme(rows: Tensor, combine: str) -> Tensor:
