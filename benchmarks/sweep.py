@@ -1,16 +1,16 @@
 """Times the tiles that `tune=True` tries: the evidence for `fusion/schedule/heuristics.py`."""
 
-import argparse
 import json
-import multiprocessing
 import re
 import statistics
 from dataclasses import asdict
-from functools import partial
 
 import torch
 
 from benchmarks.norms import CASES
+from benchmarks.options import new_parser
+from benchmarks.pool import Failure, in_workers
+from benchmarks.turns import alone_on_gpu, sharing_gpu
 from benchmarks.workloads import TABLES
 from fusion.runtime.call import bind_call
 from fusion.runtime.facts import facts_of, fingerprint
@@ -23,13 +23,18 @@ SWEPT = TABLES | {"norms": CASES}
 GPU = torch.device("cuda", 0)
 
 
-def sweep(lock, job: tuple[str, int]) -> list[dict]:
+def start_worker() -> None:
+    with sharing_gpu():  # creating a context would disturb another's timings
+        torch.randn(1, device=GPU)
+
+
+def sweep(job: tuple[str, int]) -> list[dict]:
     """A record for each group of one workload. Compiles run side by side, and timings alone."""
     workload, records = SWEPT[job[0]][job[1]], []
 
     def record(content):
         trials = compiled_trials(content)
-        with lock:
+        with alone_on_gpu():
             times = time_on_stand_ins(list(trials.values()), GPU)
             torch.cuda.empty_cache()
         timed = [(time, asdict(tiles)) for time, tiles in zip(times, trials, strict=True)]
@@ -37,16 +42,13 @@ def sweep(lock, job: tuple[str, int]) -> list[dict]:
         return next(iter(trials))
 
     inputs = workload.make_inputs("meta")
-    call = bind_call(workload.define(inputs)._graph, facts_of(fingerprint(inputs)), None)
-    with lock:
-        torch.zeros(1, device=GPU)  # creating a context disturbs others' timings
+    call = bind_call(workload.define(inputs)._graph, facts_of(fingerprint(inputs)), None, {})
     make_plan(call, {}, card_of(GPU), record)
     return records
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
-    parser.add_argument("match", nargs="?", default="", help="a regular expression for titles")
+    parser = new_parser("benchmarks.sweep", __doc__)
     parser.add_argument("--tables", nargs="+", choices=SWEPT, default=["targets"])
     parser.add_argument("--out", default="sweep.jsonl", help="takes every timing")
     options = parser.parse_args()
@@ -56,9 +58,15 @@ def main() -> None:
         for at, workload in enumerate(SWEPT[table])
         if re.search(options.match, workload.title)
     ]
-    context, ratios = multiprocessing.get_context("spawn"), []
-    with context.Manager() as manager, context.Pool() as pool, open(options.out, "w") as out:
-        for records in pool.imap_unordered(partial(sweep, manager.Lock()), jobs):
+    ratios = []
+    with (
+        in_workers(sweep, jobs, options.workers, start_worker) as results,
+        open(options.out, "w") as out,
+    ):
+        for job, records in zip(jobs, results, strict=True):
+            if isinstance(records, Failure):
+                print(f"FAILED {SWEPT[job[0]][job[1]].title}:\n{records.report}", flush=True)
+                continue
             print(*map(json.dumps, records), sep="\n", file=out, flush=True)
             default = sum(record["trials"][0][0] for record in records)
             best = sum(min(time for time, _ in record["trials"]) for record in records)

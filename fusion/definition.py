@@ -27,6 +27,7 @@ class FusionDefinition(Recorder):
         device: DeviceLike = None,
         out: Sequence[torch.Tensor] | None = None,
         backend: str | None = None,
+        tune: bool = False,
         _enable_options: Sequence[str] = (),
         _disable_options: Sequence[str] = (),
     ) -> list[torch.Tensor]:
@@ -34,10 +35,11 @@ class FusionDefinition(Recorder):
 
         `out` takes the results in place of new tensors. `backend` is "triton" (the default on a
         GPU), "torch" (unfused; the default on the CPU) or "interpreter" (the kernels, on the CPU).
+        `tune` times several schedules for each kernel on the GPU, and keeps the fastest on disk.
         nvFuser's two lists of options are accepted and ignored.
         """
         backend = self._default_backend if backend is None else backend
-        return self._executor.execute(inputs, out, device, backend)
+        return self._executor.execute(inputs, out, device, backend, tune)
 
     def explain(self, inputs: Iterable[Any], target: str | None = None) -> Plan:
         """The kernels that `execute` would launch, without compiling or running them.

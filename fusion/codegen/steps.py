@@ -11,7 +11,7 @@ from fusion.codegen.memory import spell_load, spell_store
 from fusion.codegen.signature import ScalarPart, Signature
 from fusion.codegen.spellings import Parts, spell_constant, spell_map, type_name
 from fusion.codegen.writer import Writer
-from fusion.schedule.body import Access, Body, Component, Inside, Step, Store
+from fusion.schedule.body import Access, Body, Component, Inside, Step, Store, loads_of
 from fusion.schedule.indexing import Linear
 from fusion.schedule.nest import Nest
 
@@ -24,6 +24,7 @@ class StepWriter:
         self.text, self.signature = Writer(), Signature()
         self.address = Addressing(body, nest, self.text, self.signature)
         self.evictions: dict[Access, str] = {}
+        self._same_in_each_row = _same_in_each_row(body, nest)
 
     def value(self, step: Step) -> Parts:
         self.compute([step])
@@ -88,8 +89,23 @@ class StepWriter:
         """The pointer, the offset, the mask and the eviction policy; "" for those that it lacks."""
         pointer, offset = self.signature.pointer(stem, access.buffer), access.offset
         at = self.address.named(offset) if offset != Linear() else ""
+        if access in self._same_in_each_row:
+            at = f"tl.broadcast_to({at}, {[loop.tile for loop in self.nest.tiled]})"
         mask = self.address.mask(offset.axes, access.guards)
         return pointer, at, mask, self.evictions.get(access, "")
+
+
+def _same_in_each_row(body: Body, nest: Nest) -> set[Access]:
+    """Loads, such as a norm's weights, that each row of a tile should make for itself.
+
+    Triton would otherwise load one copy, and hand it out through shared memory.
+    """
+    if len(nest.tiled) < 2 or nest.tiled[-1] is not nest.reduction:
+        return set()
+    late_stores = (store.value for store in body.stores if store.value in body.late)
+    after_the_rows = loads_of(walk(late_stores, body.crossed.__contains__))
+    loads = {load for sweep in body.sweeps for load in sweep.loads} - {*after_the_rows}
+    return {load for load in loads if set(body.kept).isdisjoint(load.offset.axes)}
 
 
 def suffixes_of(dtype: torch.dtype) -> tuple[str, ...]:

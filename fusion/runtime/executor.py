@@ -47,6 +47,7 @@ class Executor:
         out: Sequence[torch.Tensor] | None,
         device: DeviceLike,
         backend: str | None,
+        tune: bool,
     ) -> list[torch.Tensor]:
         arguments = flatten(inputs)
         first_out = None
@@ -57,14 +58,14 @@ class Executor:
         current = None
         if self._follows_current_device and torch.cuda.is_initialized():
             current = torch.cuda.current_device()
-        if device is not None or backend is not None:
-            check_options(device, backend)
+        if device is not None or backend is not None or tune is not False:
+            check_options(device, backend, tune)
         facts = fingerprint(arguments)
         numbers = numbers_at(self._size_inputs, arguments) if self._size_inputs else ()
-        runner = self._runner(facts, numbers, first_out, device, backend, current)
+        runner = self._runner(facts, numbers, first_out, device, backend, tune, current)
         if isinstance(runner, Call):
             runner.resize_outs(arguments)
-            return self.execute(arguments[:first_out], out, device, backend)
+            return self.execute(arguments[:first_out], out, device, backend, tune)
         return runner(arguments)
 
     def explain(self, inputs: Iterable[Any], target: str | None) -> Plan:
@@ -91,13 +92,14 @@ def _prepare(
     first_out: int | None,
     device: DeviceLike,
     backend: str | None,
+    tune: bool,
     current_device: int | None,  # only as part of the cache's key
 ) -> Runner | Call:
     """The call alone if it has `out=` tensors to resize, after which it is another call."""
     given = facts_of(facts)
     out = None if first_out is None else given[first_out:]
     call = bind_call(graph, given[:first_out], out, dict(numbers))
-    build = partial(_build_runner, call, *place(call.device, device, backend))
+    build = partial(_build_runner, call, *place(call.device, device, backend), tune)
     if call.resizes:
         return call
     if not call.destinations:
@@ -113,9 +115,11 @@ def _prepare(
     return run_in_place
 
 
-def _build_runner(call: Call, device: torch.device, backend: str, meetings: Meetings) -> Runner:
+def _build_runner(
+    call: Call, device: torch.device, backend: str, tune: bool, meetings: Meetings
+) -> Runner:
     overlaps = call.overlaps(meetings)
-    compute, views = _back_end(call, overlaps, device, backend), call.views_for(overlaps)
+    compute, views = _back_end(call, overlaps, device, backend, tune), call.views_for(overlaps)
     if not views:
         return compute
 
@@ -130,7 +134,9 @@ def _build_runner(call: Call, device: torch.device, backend: str, meetings: Meet
     return run_with_views
 
 
-def _back_end(call: Call, overlaps: Overlaps, device: torch.device, backend: str) -> Runner:
+def _back_end(
+    call: Call, overlaps: Overlaps, device: torch.device, backend: str, tune: bool
+) -> Runner:
     """Triton and the CUDA driver are imported only by the back ends that need them."""
     if backend == "torch":
         return Evaluator(call.graph_for(overlaps), device)
@@ -139,7 +145,11 @@ def _back_end(call: Call, overlaps: Overlaps, device: torch.device, backend: str
 
         plan = make_plan(call, overlaps, DEFAULT_CARD)
         return PlanRunner(plan, len(call.names), device, InterpretedLaunch)
-    plan = make_plan(call, overlaps, card_of(device))
+    card = card_of(device)
+    from fusion.runtime.compiler import compile_kernels
     from fusion.runtime.launcher import CudaLaunch
+    from fusion.runtime.tuning import tuned_tiles
 
+    plan = make_plan(call, overlaps, card, partial(tuned_tiles, device=device) if tune else None)
+    compile_kernels([kernel.code for kernel in plan.kernels], card.capability)
     return PlanRunner(plan, len(call.names), device, partial(CudaLaunch, device=device.index))

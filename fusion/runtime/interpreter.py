@@ -63,7 +63,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
     with TRITON_LOCK:
         module = load_module(code.source)
     module["libdevice"] = _Libdevice()
-    module["flushed_exp"] = _flushed_exp
+    module["approximate"] = _approximate
     return module[code.name].fn
 
 
@@ -90,10 +90,10 @@ class _Libdevice:
         return call
 
 
-def _flushed_exp(x: Any, scale: float) -> Any:
+def _approximate(x: Any, instruction: str) -> Any:
     """The interpreter runs no assembly."""
-    data = np.exp2(x.handle.data * np.float32(scale * math.log2(math.e)))
-    return _tensor(np.where(data < np.finfo(np.float32).tiny, 0, data), x.type)
+    data = {"ex2": np.exp2, "rcp": np.reciprocal}[instruction](x.handle.data)
+    return _tensor(np.where(abs(data) < np.finfo(np.float32).tiny, 0, data), x.type)
 
 
 def _binary_op(builder: object, a: Any, b: Any, op: Callable[..., np.ndarray]) -> Any:

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 import torch
 
+from frontend.arguments import as_flag
 from frontend.errors import FusionError
 
 DeviceLike = int | str | torch.device | None
 BACKENDS = {"triton": ("cuda",), "interpreter": ("cpu",), "torch": ("cuda", "cpu")}
 
 
-def check_options(device: object, backend: object) -> None:
+def check_options(device: object, backend: object, tune: object) -> None:
+    as_flag("execute", "tune", tune)
     if backend not in (None, *BACKENDS):
         raise ValueError(
             f"execute: backend (or FUSION_BACKEND) must be one of {', '.join(BACKENDS)}; "

@@ -83,7 +83,7 @@ def _resident(work: Work, peels: bool, warp_counts: tuple[int, ...]) -> Iterator
 
 def _columns(work: Work, card: Card) -> Iterator[Tiles]:
     unit, length = families.unit(work, False), round_up(work.reduced)
-    for line, warps, accesses in product((64, 128, 256, 512), (4, 8), (4,)):
+    for line, warps, accesses in product((32, 64, 128, 256, 512), (4, 16), (4,)):
         width = min(line // work.itemsize, round_up(work.columns))
         yield from _splits(work, families.columns(work, width, warps, accesses), card)
     for warps in (1, 4):

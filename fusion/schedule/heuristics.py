@@ -16,6 +16,7 @@ TRANSPOSE_TILE = 64
 # On each multiprocessor. aminmax of all 9001x7001 bfloat16: 33 with 32, 42 with 16.
 WARPS_IN_FLIGHT = 32
 SPLIT_ELEMENTS = 32768
+SMALL = 2**19
 # Medians of 9: 49 with a row a thread, 1115 resident. The code grows with the square of the
 # length, and 64-bit values compile several times slower, so they stop at half of it.
 UNROLLED_SELECTION = 32
@@ -135,6 +136,13 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
     if work.kept >= card.multiprocessors * WARPS_IN_FLIGHT * WARP * unit // 2:
         return families.columns(work, 4 * WARP * unit, 4, 4)
     width = min(round_up(work.columns), 256 // work.itemsize)
+    if work.kept * work.reduced <= SMALL or not work.can_split:
+        # Time is latency here: many narrow programs, whose threads make few loads each.
+        width = clamp(
+            round_up(work.kept // card.multiprocessors) // 2, min(width, 32 // work.itemsize), width
+        )
+        warps = clamp(round_up(width * work.reduced // (WARP * unit * 4)), 1, MAX_WARPS)
+        return families.columns(work, width, warps, 4)
     return _filled(work, families.columns(work, width, 4, 4), card)
 
 

@@ -5,21 +5,27 @@ import triton.language as tl
 
 
 @triton.jit
-def flushed_exp(x: tl.tensor, scale: tl.constexpr) -> tl.tensor:
-    """exp(scale * x) in two instructions. A subnormal result becomes 0."""
-    power = x * (scale * 1.4426950408889634)
+def approximate(x: tl.tensor, instruction: tl.constexpr) -> tl.tensor:
+    """One instruction, good to 2 ulp. A subnormal operand or result counts as 0."""
     return tl.inline_asm_elementwise(
-        "ex2.approx.ftz.f32 $0, $1;", "=f,f", [power], tl.float32, is_pure=True, pack=1
+        instruction + ".approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1
     )
+
+
+@triton.jit
+def flushed_exp(x: tl.tensor) -> tl.tensor:
+    return approximate(x * 1.4426950408889634, "ex2")
 
 
 @triton.jit
 def fast_exp(x: tl.tensor) -> tl.tensor:
     """Squaring brings the subnormal results back."""
-    root = flushed_exp(x, 0.5)
+    root = approximate(x * 0.7213475204444817, "ex2")
     return root * root
 
 
 @triton.jit
 def fast_sigmoid(x: tl.tensor) -> tl.tensor:
-    return 1.0 / (1.0 + flushed_exp(x, -1.0))
+    """With both sides of the fraction over 4, so that no step is subnormal before the last."""
+    quarter_exp = approximate(tl.fma(x, -1.4426950408889634, -2.0), "ex2")
+    return 0.25 * approximate(0.25 + quarter_exp, "rcp")

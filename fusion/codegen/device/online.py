@@ -26,7 +26,7 @@ def finite(x: tl.tensor) -> tl.tensor:
 def share(gap: tl.tensor) -> tl.tensor:
     """exp(gap) as a term of a sum that also holds exp(0). Its error shrinks with it."""
     if gap.dtype == tl.float32:
-        return flushed_exp(gap, 1.0)
+        return flushed_exp(gap)
     else:
         return libdevice.exp(gap)
 
@@ -70,22 +70,27 @@ def merge_moments(
 
 
 @triton.jit
+def counted(mean: tl.tensor, count: tl.constexpr) -> tl.tensor:
+    """`count`, tied to the data. Triton would give a free one another layout, and convert it."""
+    return tl.fma(mean, 0.0, count + 0.0)
+
+
+@triton.jit
 def add_moments(count: tl.tensor, mean: tl.tensor, m2: tl.tensor, samples: tl.tuple) -> Triple:
-    own_count = tl.full([], len(samples), count.dtype)
     total = samples[0]
     for i in tl.static_range(1, len(samples)):
         total += samples[i]
-    own_mean = total * (1 / own_count)
+    own_mean = total * (1 / tl.full([], len(samples), count.dtype))
     for i in tl.static_range(len(samples)):
         m2 = tl.fma(samples[i] - own_mean, samples[i] - own_mean, m2)
-    return merge_moments(count, mean, m2, own_count, own_mean, 0.0)
+    return merge_moments(count, mean, m2, counted(own_mean, len(samples)), own_mean, 0.0)
 
 
 @triton.jit
 def add_moments_where(
     count: tl.tensor, mean: tl.tensor, m2: tl.tensor, sample: tl.tensor, valid: tl.tensor
 ) -> Triple:
-    return merge_moments(count, mean, m2, valid.to(count.dtype), sample, 0.0)
+    return merge_moments(count, mean, m2, tl.where(valid, counted(sample, 1), 0.0), sample, 0.0)
 
 
 @triton.jit
