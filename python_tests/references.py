@@ -46,12 +46,13 @@ def of_floats(function):
 
 def median(x, dims, keepdim=False):
     """The first element that equals the one of rank (n - 1) // 2, or else the first NaN."""
+    xp = x.__array_namespace__()  # the fuzzer also passes NumPy arrays
     dims = sorted(dim % x.ndim for dim in dims)
     kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
     length = math.prod(x.shape[dim] for dim in dims)
-    rows = jnp.moveaxis(x, dims, range(-len(dims), 0)).reshape(*kept, length)
-    middle = jnp.sort(rows, axis=-1)[..., (length - 1) // 2, None]
+    rows = xp.moveaxis(x, dims, range(-len(dims), 0)).reshape(*kept, length)
+    middle = xp.sort(rows, axis=-1)[..., (length - 1) // 2, None]
     is_nan = rows != rows
-    indices = jnp.argmax(jnp.where(is_nan.any(-1, keepdims=True), is_nan, rows == middle), axis=-1)
-    values = jnp.take_along_axis(rows, indices[..., None], axis=-1)[..., 0]
-    return tuple(jnp.expand_dims(part, dims) if keepdim else part for part in (values, indices))
+    indices = xp.argmax(xp.where(is_nan.any(-1, keepdims=True), is_nan, rows == middle), axis=-1)
+    values = xp.take_along_axis(rows, indices[..., None], axis=-1)[..., 0]
+    return tuple(xp.expand_dims(part, dims) if keepdim else part for part in (values, indices))
