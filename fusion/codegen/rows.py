@@ -152,6 +152,8 @@ class RowWriter:
             count = blocks(loop.blocks, self._part.extent)
             steps = self._address.number((loop, "steps"), "part_steps", count, divisibility=False)
             first = text.shared("r_first", f"part * {steps} * {loop.step}")
+            if self._nest.peeled:  # which can leave the last part nothing
+                end = f"tl.maximum({first}, {end})"
             end = text.shared("r_end", f"tl.minimum({first} + {steps} * {loop.step}, {end})")
         return first, text.shared("r_whole", f"{end} // {loop.step} * {loop.step}"), end
 

@@ -100,7 +100,7 @@ def _same_in_each_row(body: Body, nest: Nest) -> set[Access]:
 
     Triton would otherwise load one copy, and hand it out through shared memory.
     """
-    if len(nest.tiled) < 2 or nest.tiled[-1] is not nest.reduction:
+    if len(nest.tiled) < 2 or nest.tiled[-1] is not nest.reduction or nest.peeled:
         return set()
     late_stores = (store.value for store in body.stores if store.value in body.late)
     after_the_rows = loads_of(walk(late_stores, body.crossed.__contains__))

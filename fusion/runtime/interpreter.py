@@ -151,6 +151,13 @@ def _reduce_by_halves(reduction: Any, operands: Sequence[Any]) -> list[Any]:
     return [reduction.to_tensor(a, x.dtype) for a, x in zip(arrays, operands, strict=True)]
 
 
+def _wrapping_sum(reduction: Any, operand: Any) -> Any:
+    """The stock one widens an int32 sum, and raises where that does not fit back."""
+    data = operand.handle.data
+    total = data.sum(reduction.axis, data.dtype, keepdims=reduction.keep_dims)
+    return reduction.to_tensor(total, operand.dtype)
+
+
 def _scan_by_doubling(scan: Any, operands: Sequence[Any]) -> list[Any]:
     axis, arrays = scan.axis, [operand.handle.data for operand in operands]
     length = arrays[0].shape[axis]
@@ -177,5 +184,6 @@ _CORRECTIONS = (
     (interpreter.InterpreterBuilder, "create_minimumf", _extreme(np.minimum, True)),
     (interpreter.InterpreterBuilder, "create_maximumf", _extreme(np.maximum, False)),
     (interpreter.ReduceOps, "generic_reduce", _reduce_by_halves),
+    (interpreter.ReduceOps, "sum", _wrapping_sum),
     (interpreter.ScanOps, "generic_scan", _scan_by_doubling),
 )

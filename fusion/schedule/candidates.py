@@ -56,10 +56,10 @@ def _selections(work: Work, default: Tiles) -> Iterator[Tiles]:
 def _crossed(work: Work, card: Card) -> Iterator[Tiles]:
     for tiles in _resident(work, False, (1, 4)):
         per_thread = _words(work, tiles)
-        for warps_in_flight in (8, 16, 32):
-            if warps_in_flight >= tiles.warps and warps_in_flight * WARP * per_thread <= 40000:
-                parts = card.multiprocessors * warps_in_flight // tiles.warps
-                yield replace(tiles, parts=parts, stages=3 if work.is_aligned else 1)
+        for warps_in_flight, stages in product((8, 12, 16, 32), (3, 4) if work.is_aligned else (1,)):
+            programs = warps_in_flight // tiles.warps
+            if programs and programs * tiles.warps * WARP * per_thread <= 45000:
+                yield replace(tiles, parts=card.multiprocessors * programs, stages=stages)
 
 
 def _rows(work: Work, card: Card) -> Iterator[Tiles]:
