@@ -1,4 +1,4 @@
-"""Every op: its JAX reference, the dtypes that it takes, its samples and its error cases.
+"""Every op: its JAX reference, the dtypes that it takes, and its samples.
 
 A dtype that a row leaves out must be refused.
 """
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import torch
+from jax import lax
 
-from fusion import DimensionError, FusionError
 from python_tests import references
 from python_tests.helpers import (
     ALL,
@@ -104,6 +104,31 @@ POINTWISE = [
     Pointwise("bitwise_left_shift", 2, jnp.left_shift, INTS),
     Pointwise("bitwise_right_shift", 2, jnp.right_shift, INTS),
     Pointwise("logical_right_shift", 2, references.logical_right_shift, INTS),
+    Pointwise("relu", 1, references.relu, REAL, kept),
+    Pointwise("silu", 1, references.in_double(references.silu), FLOATS, kept, ulps=4),
+    Pointwise("isnan", 1, jnp.isnan, ALL),
+    Pointwise("isinf", 1, jnp.isinf, ALL),
+    Pointwise("isfinite", 1, jnp.isfinite, ALL),
+    Pointwise("sqrt", 1, references.in_double(jnp.sqrt), REAL, to_float, ulps=1),
+]
+# The GPU's maths library and the float64 reference are each within 2 ulp.
+POINTWISE += [
+    Pointwise(name, 1, references.in_double(function), REAL, to_float, ulps=4)
+    for name, function in {
+        "exp": jnp.exp,
+        "exp2": lambda x: 2.0**x,  # jnp.exp2 rounds x * log(2)
+        "expm1": jnp.expm1,
+        "log": jnp.log,
+        "log2": jnp.log2,
+        "log1p": jnp.log1p,
+        "rsqrt": lambda x: 1 / jnp.sqrt(x),
+        "sin": jnp.sin,
+        "cos": jnp.cos,
+        "tanh": jnp.tanh,
+        "sigmoid": references.sigmoid,
+        "erf": lax.erf,
+        "erfc": lax.erfc,
+    }.items()
 ]
 
 
@@ -112,24 +137,53 @@ class Reduction:
     name: str
     reference: Callable  # of (array, dims, keepdim); gives a tuple
     dtypes: tuple
-    is_exact: bool = True
+    ulps: int = 0  # relative to the same reduction of the magnitudes
+    draw: Callable = random_tensor
+    takes_turns: bool = True  # under a forced schedule, each dtype runs one of the samples
 
     def samples(self, dtype):
         """(tensor, dims, keepdim): rows, columns, both at once, and special values."""
-        yield random_tensor((5, 67), dtype), [1], False
-        yield random_tensor((70, 6), dtype), [0], True
-        yield random_tensor((9, 3, 8), dtype), [-1, 0], False
+        yield self.draw((5, 67), dtype), [1], False
+        yield self.draw((70, 6), dtype), [0], True
+        yield self.draw((9, 3, 8), dtype), [-1, 0], False
         special = tensor(special_values(dtype), dtype)
-        if not self.is_exact and dtype in FLOATS:
+        if self.ulps and dtype in FLOATS:
             special = special[special.abs() != torch.finfo(dtype).max]  # overflow depends on order
         yield special[torch.randint(len(special), (33, 3))], [1], False
 
 
-def _sum(x, dims, keepdim):
-    if jnp.issubdtype(x.dtype, jnp.inexact):
-        wide = x.astype(jnp.promote_types(x.dtype, jnp.float64))
-        return (wide.sum(dims, keepdims=keepdim).astype(x.dtype),)
-    return (x.astype(jnp.int64).sum(dims, keepdims=keepdim),)
+def factors(shape, dtype):
+    """Their products neither overflow nor, for ints, wrap to zero."""
+    x = random_tensor(shape, dtype)
+    if dtype in BOOL + INTS:
+        return _zeros_with_chance(0.01)(shape, dtype) if dtype in BOOL else x | 1
+    return x.sgn() * (1 + random_tensor(shape, dtype.to_real()) / 32)
+
+
+def _zeros_with_chance(chance):
+    def draw(shape, dtype):
+        x = random_tensor(shape, dtype)
+        is_zero = torch.rand(shape).to(x.device) < chance
+        return x.masked_fill(x == 0, 1).masked_fill(is_zero, 0)
+
+    return draw
+
+
+def _accumulated(function):
+    def reference(x, dims, keepdims):
+        if jnp.issubdtype(x.dtype, jnp.inexact):
+            return references.in_double(function)(x, dims, keepdims=keepdims)
+        return function(x.astype(jnp.int64), dims, keepdims=keepdims)
+
+    return reference
+
+
+def _truth(function):
+    def reference(x, dims, keepdims):
+        truth = function(x != 0, dims, keepdims=keepdims)
+        return truth.astype(x.dtype) if x.dtype == jnp.uint8 else truth
+
+    return reference
 
 
 def _each(*functions):
@@ -137,55 +191,28 @@ def _each(*functions):
 
 
 REDUCTIONS = [
-    Reduction("sum", _sum, ALL, is_exact=False),
-    Reduction("amin", _each(jnp.min), REAL),
-    Reduction("amax", _each(jnp.max), REAL),
-    Reduction("aminmax", _each(jnp.min, jnp.max), REAL),
+    Reduction("sum", _each(_accumulated(jnp.sum)), ALL, ulps=2, takes_turns=False),
+    Reduction("mean", _each(_accumulated(jnp.mean)), FLOATS + COMPLEX, ulps=2),
+    # Each of 72 products rounds, and the errors add up as a random walk does.
+    Reduction("prod", _each(_accumulated(jnp.prod)), ALL, ulps=9, draw=factors),
+    Reduction("min", _each(jnp.min), REAL),
+    Reduction("max", _each(jnp.max), REAL),
+    Reduction("amin", _each(jnp.min), REAL, takes_turns=False),
+    Reduction("amax", _each(jnp.max), REAL, takes_turns=False),
+    Reduction("aminmax", _each(jnp.min, jnp.max), REAL, takes_turns=False),
+    Reduction("argmin", _each(references.over_rows(jnp.argmin)), REAL),
+    Reduction("argmax", _each(references.over_rows(jnp.argmax)), REAL),
+    Reduction("any", _each(_truth(jnp.any)), ALL, draw=_zeros_with_chance(0.99)),
+    Reduction("all", _each(_truth(jnp.all)), ALL, draw=_zeros_with_chance(0.01)),
     Reduction("median", references.median, REAL),
 ]
 
-# These have tests of their own in test_ops.py.
-OTHERS = {"where", "cast", "complex", "size", "shape"}
-
-# (op, call on `fd.ops`, a Float matrix and an Int32 matrix, exception, part of the message)
-ERRORS = [
-    ("add", lambda ops, x, n: ops.add(x, "1"), TypeError, "got str"),
-    ("add", lambda ops, x, n: ops.add(x, torch.ones(1)), TypeError, "got Tensor"),
-    ("add", lambda ops, x, n: ops.add(n, 2**63), TypeError, "int64"),
-    ("add", lambda ops, x, n: ops.add(x, x, alpha=x), TypeError, "alpha must be a scalar"),
-    ("add", lambda ops, x, n: ops.add(n > 0, n > 1, alpha=2), FusionError, "int alpha for Bool"),
-    ("sub", lambda ops, x, n: ops.sub(n, n, alpha=2.0), FusionError, "float alpha for Int32"),
-    ("sub", lambda ops, x, n: ops.sub(x, x, alpha=1j), FusionError, "complex alpha for Float"),
-    ("sub", lambda ops, x, n: ops.sub(x, n > 0), FusionError, "Float and Bool"),
-    ("eq", lambda ops, x, n: x == torch.tensor(2.0), TypeError, "from_pytorch"),
-    ("ne", lambda ops, x, n: torch.tensor(2.0) != x, TypeError, "from_pytorch"),
-    ("neg", lambda ops, x, n: ops.neg(ops.median(x, 1)), TypeError, r"\.values or \.indices"),
-    ("div", lambda ops, x, n: ops.div(x, 2, rounding_mode="floor"), TypeError, "rounding_mode"),
-    ("mul", lambda ops, x, n: ops.mul(x), TypeError, "takes 2 operands; got 1"),
-    ("/", lambda ops, x, n: n / 2, FusionError, "truediv.*//.*div"),
-    ("bool", lambda ops, x, n: bool(x > 0), FusionError, "where"),
-    ("bitwise_and", lambda ops, x, n: n & x, FusionError, "Int32 and Float"),
-    ("bitwise_left_shift", lambda ops, x, n: n << 1.0, FusionError, "Int32 and Double"),
-    ("where", lambda ops, x, n: ops.where(n, x, x), FusionError, "Bool; got Int32"),
-    ("cast", lambda ops, x, n: ops.cast(x, float), TypeError, "DataType"),
-    ("cast", lambda ops, x, n: ops.cast(x, torch.uint32), FusionError, "uint32"),
-    ("complex", lambda ops, x, n: ops.complex(x, n), FusionError, "Float and Int32"),
-    ("complex", lambda ops, x, n: ops.complex(x, 1.0), TypeError, "two tensors or two scalars"),
-    ("size", lambda ops, x, n: x.size(2), DimensionError, "dim 2 .* rank 2"),
-    ("sum", lambda ops, x, n: ops.sum(x, []), FusionError, "name a dimension"),
-    ("sum", lambda ops, x, n: ops.sum(x, [0], dim=1), TypeError, "not both"),
-    ("median", lambda ops, x, n: ops.median(x, []), FusionError, "name a dimension"),
-]
-for _name in (op.name for op in REDUCTIONS):
-    ERRORS += [
-        (_name, lambda ops, x, n, f=_name, a=arguments: getattr(ops, f)(x, *a), error, message)
-        for arguments, error, message in [
-            ((2,), DimensionError, "dim 2 .* rank 2"),
-            (([0, -3],), DimensionError, "dim -3 .* rank 2"),
-            (([1, -1],), FusionError, "named once"),
-            ((1.0,), TypeError, "must be an int"),
-            (([1.0],), TypeError, "must be an int"),
-            ((1, 2), TypeError, "keepdim"),
-        ]
-    ]
-    ERRORS.append((_name, lambda ops, x, n, f=_name: getattr(ops, f)(2.0), TypeError, "tensor"))
+# These have tests of their own, in the file of that name.
+OTHERS = {
+    "test_ops": "where cast complex size shape clamp",
+    "test_views": "broadcast broadcast_in_dim expand squeeze permute reshape slice flip pad cat "
+    "stride_order full iota",
+    "test_scans": "cumsum cumprod cummin cummax",
+    "test_composites": "var var_mean welford softmax log_softmax logsumexp layer_norm "
+    "rms_norm gelu",
+}

@@ -47,11 +47,48 @@ def of_floats(function):
 def median(x, dims, keepdim=False):
     """The first element that equals the one of rank (n - 1) // 2, or else the first NaN."""
     dims = sorted(dim % x.ndim for dim in dims)
-    kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
-    length = math.prod(x.shape[dim] for dim in dims)
-    rows = jnp.moveaxis(x, dims, range(-len(dims), 0)).reshape(*kept, length)
-    middle = jnp.sort(rows, axis=-1)[..., (length - 1) // 2, None]
+    rows = _rows(x, dims)
+    middle = jnp.sort(rows, axis=-1)[..., (rows.shape[-1] - 1) // 2, None]
     is_nan = rows != rows
     indices = jnp.argmax(jnp.where(is_nan.any(-1, keepdims=True), is_nan, rows == middle), axis=-1)
     values = jnp.take_along_axis(rows, indices[..., None], axis=-1)[..., 0]
     return tuple(jnp.expand_dims(part, dims) if keepdim else part for part in (values, indices))
+
+
+def in_double(function):
+    """Computed in float64 and rounded once, to the dtype of the first argument."""
+
+    def reference(x, *arguments, **options):
+        wide = x.astype(jnp.promote_types(x.dtype, jnp.float64))
+        return function(wide, *arguments, **options).astype(x.dtype)
+
+    return reference
+
+
+def relu(x):
+    return jnp.where(x < 0, jnp.zeros_like(x), x)  # as in torch, -0.0 stays
+
+
+def sigmoid(x):
+    return 1 / (1 + jnp.exp(-x))
+
+
+def silu(x):
+    return x * sigmoid(x)
+
+
+def over_rows(function):
+    """For a function that takes one dim: several count in row-major order."""
+
+    def reference(x, dims, keepdims):
+        result = function(_rows(x, dims), axis=-1)
+        return jnp.expand_dims(result, [dim % x.ndim for dim in dims]) if keepdims else result
+
+    return reference
+
+
+def _rows(x, dims):
+    dims = sorted(dim % x.ndim for dim in dims)
+    kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
+    length = math.prod(x.shape[dim] for dim in dims)
+    return jnp.moveaxis(x, dims, range(-len(dims), 0)).reshape(*kept, length)

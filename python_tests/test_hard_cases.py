@@ -10,6 +10,7 @@ from fusion import DimensionError, FusionError
 from python_tests.helpers import (
     DEVICE,
     FLOATS,
+    INTS,
     KERNELS,
     REAL,
     check,
@@ -40,6 +41,60 @@ CASES = {
         lambda ops, x: ops.aminmax(x, 1),
         [T([[0.0, -0.0], [-0.0, 0.0]], float64)],
         [T([-0.0, -0.0], float64), T([0.0, 0.0], float64)],
+    ),
+    "NaN wins minimum and maximum": (
+        lambda ops, a, b: [ops.minimum(a, b), ops.maximum(a, b), ops.clamp(a, nan, 1)],
+        [T([nan, 3, nan]), T([3, nan, nan])],
+        [T([nan] * 3)] * 3,
+    ),
+    "the first NaN or the first tie is the arg-extreme": (
+        lambda ops, x: [ops.argmax(x, 1), ops.argmin(x, 1), ops.argmax(x), ops.max(x, 1)],
+        [T([[4, nan, inf, nan], [9, 9, -2, -2], [-0.0, 0, 0, -0.0], [-inf] * 4])],
+        [I([1, 0, 0, 0]), I([1, 2, 0, 0]), I(1), T([nan, 9, 0, -inf])],
+    ),
+    "NaN and the order of zeros hold in scans": (
+        lambda ops, x: [ops.cummin(x, 1), ops.cummax(x, 1), ops.cumsum(x, 1)],
+        [T([[0.0, -0.0, 0.0], [-0.0, 0.0, -0.0], [1, nan, 2]])],
+        [
+            T([[0.0, -0.0, -0.0], [-0.0, -0.0, -0.0], [1, nan, nan]]),
+            T([[0.0, 0.0, 0.0], [-0.0, 0.0, 0.0], [1, nan, nan]]),
+            T([[0.0, 0.0, 0.0], [0.0, 0.0, 0.0], [1, nan, nan]]),
+        ],
+    ),
+    "scans wrap ints and accumulate Half in Float": (
+        lambda ops, n, h: [ops.cumsum(n, 0), ops.cumsum(h, 0)],
+        [T([100] * 3, int8), T([2048, 1, 1], float16)],
+        [T([100, -56, 44], int8), T([2048, 2048, 2050], float16)],
+    ),
+    "a bound outside the dtype does not wrap": (
+        lambda ops, n, s: [ops.clamp(n, -300, s), ops.clamp(n, -inf, 2.9), ops.clamp(n, s)],
+        [T([-128, 5, 127], int8), 300],
+        [T(values, int8) for values in ([-128, 5, 127], [-128, 2, 2], [127] * 3)],
+    ),
+    "a complex value is as finite as its parts": (
+        lambda ops, z: [ops.isnan(z), ops.isinf(z), ops.isfinite(z)],
+        [T([complex(1, nan), complex(nan, -inf), complex(3e38, 3e38)], complex64)],
+        [T(values, torch.bool) for values in ([1, 1, 0], [0, 1, 0], [0, 0, 1])],
+    ),
+    "softmax subtracts the maximum that it found": (
+        lambda ops, x, s: ops.softmax(x * s, 0),
+        [T([0.3, 0.7, 0.1]), T([3e12])],
+        [T([0, 1, 0])],
+    ),
+    "infinities in softmax and logsumexp": (
+        lambda ops, x: [ops.softmax(x, 1), ops.log_softmax(x, 1), ops.logsumexp(x, 1)],
+        [T([[-inf, 5], [-inf, -inf], [inf, 1], [nan, inf]])],
+        [T([[0, 1], *[[nan] * 2] * 3]), T([[-inf, 0], *[[nan] * 2] * 3]), T([5, -inf, inf, nan])],
+    ),
+    "a correction of N or more divides by zero": (
+        lambda ops, x: [ops.var(x, [0], correction) for correction in range(4)],
+        [T([1, 3])],
+        [T(1), T(2), T(inf), T(inf)],
+    ),
+    "exp2 reaches the subnormals": (
+        lambda ops, x: [ops.exp2(x), 2**x],
+        [T([-130])],
+        [T([2.0**-130])] * 2,
     ),
     "median gives the first NaN": (
         lambda ops, x: ops.median(x, 1),
@@ -135,9 +190,11 @@ CASES = {
             ops.sub(x, x, alpha=1 + 2**-40),
             ops.sub(x, x, alpha=alpha),
             ops.where(x > 0, 1e300, 0.2),
+            ops.full([1], 1e300, float64),
+            ops.full([1], tenth, float64),
         ],
         [T([1], float64), 0.1, 1 + 2**-40],
-        [T([value], float64) for value in (0.1, 0.1, -(2**-40), -(2**-40), 1e300)],
+        [T([value], float64) for value in (0.1, 0.1, -(2**-40), -(2**-40), 1e300, 1e300, 0.1)],
     ),
     "every cast rounds": (
         lambda ops, x: [ops.cast(ops.cast(x, half), float32) for half in (bfloat16, float16)],
@@ -184,9 +241,9 @@ CASES = {
         [T([5 * 2.0**100]), T([1], complex64)],
     ),
     "padding stays out of reductions": (
-        lambda ops, x, y: [ops.sum(x + 1), *ops.aminmax(y), *ops.aminmax(-y)],
+        lambda ops, x, y: [ops.sum(x + 1), *ops.aminmax(y), *ops.aminmax(-y), ops.prod(y)],
         [T([10, 11, 12]), T([4, 9, 6], int8)],
-        [T(36), *(T(value, int8) for value in (4, 9, -9, -4))],
+        [T(36), *(T(value, int8) for value in (4, 9, -9, -4)), I(216)],
     ),
     "subnormals are kept": (
         lambda ops, x: [x * 2, x / 2, x > 0, ops.ceil(x), ops.amax(x), *ops.median(x, 0)],
@@ -197,6 +254,21 @@ CASES = {
         lambda ops, x: [x + 1, ops.sum(x, 1) + 1, *ops.aminmax(x, 0), *ops.median(x, 0)],
         [empty(2, 0)],
         [empty(2, 0), T([1, 1]), empty(0), empty(0), empty(0), empty(0, dtype=int64)],
+    ),
+    "statistics of nothing": (
+        lambda ops, x: [ops.prod(x, 1), *ops.var_mean(x, [1]), ops.mean(x), ops.logsumexp(x, 1)],
+        [empty(2, 0)],
+        [T([1, 1]), T([nan, nan]), T([nan, nan]), T(nan), T([-inf, -inf])],
+    ),
+    "empty rows": (
+        lambda ops, x: [ops.softmax(x, 1), ops.layer_norm(x, [0]), ops.cumsum(x, 1), ops.all(x, 1)],
+        [empty(2, 0)],
+        [*[empty(2, 0)] * 3, T([True, True], torch.bool)],
+    ),
+    "statistics of a 0-d tensor": (
+        lambda ops, x: [ops.argmax(x, 0), ops.softmax(x, 0), *ops.var_mean(x, [], 0), ops.any(x)],
+        [T(2.5)],
+        [I(0), T(1), T(0), T(2.5), T(True, torch.bool)],
     ),
     "0-d tensors": (
         lambda ops, x: [*ops.aminmax(x, 0, True), *ops.median(x, -1, True), ops.sum(x, [3])],
@@ -239,6 +311,24 @@ def test_an_empty_batch(dim, length):
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=name_of)
+def test_min_and_max_of_nothing_are_the_dtypes_own_ends(dtype):
+    ends = (inf, -inf) if dtype in FLOATS else (True, False)
+    if dtype in INTS:
+        ends = torch.iinfo(dtype).max, torch.iinfo(dtype).min
+    expected = [T([end] * 2, dtype) for end in ends]
+    check(lambda fd, x: [fd.ops.min(x, 1), fd.ops.max(x, 1)], [empty(2, 0, dtype=dtype)], expected)
+
+
+@pytest.mark.parametrize(("middle", "step"), [(11, 1), (100002, 2)])
+def test_variance_neither_cancels_nor_counts_padding(middle, step):
+    def build(fd, x):
+        return fd.ops.var(x, [0], 0), fd.ops.layer_norm(x, [3], eps=0)
+
+    expected = [T(2 / 3 * step**2), T([-(1.5**0.5), 0, 1.5**0.5])]
+    check(build, [T([middle - step, middle, middle + step])], expected, ulps=2)
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=name_of)
 def test_median_of_nothing(dtype):
     value = nan if dtype in FLOATS else {torch.bool: 1, int32: -(2**31), int64: -(2**63)}.get(dtype)
     check(lambda fd, x: fd.ops.median(x), [empty(3, 0, dtype=dtype)], [T(value or 0, dtype)])
@@ -246,7 +336,7 @@ def test_median_of_nothing(dtype):
 
 @pytest.mark.parametrize("backend", [KERNELS, "torch"])
 @pytest.mark.parametrize(
-    ("op", "dim"), [("amax", None), ("amin", 1), ("aminmax", None), ("median", 1)]
+    ("op", "dim"), [("amax", None), ("amin", 1), ("aminmax", None), ("median", 1), ("argmax", 1)]
 )
 def test_nothing_to_reduce_is_refused(op, dim, backend):
     with pytest.raises(DimensionError, match=rf"^{op}: .*dimension 1 of shape \[2, 0\]") as caught:
@@ -304,7 +394,7 @@ def test_offsets_beyond_32_bits():
 
 def test_many_short_rows():
     x = torch.arange(140000, dtype=int32, device=DEVICE).view(70000, 2)
-    check(lambda fd, x: fd.ops.amax(x, 1), [x], [x[:, 1]])
+    check(lambda fd, x: [fd.ops.amax(x, 1), fd.ops.argmax(x, 1)], [x], [x[:, 1], I([1] * 70000)])
 
 
 def test_one_long_row():

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from fusion import FusionError
 from python_tests.helpers import (
@@ -97,6 +98,70 @@ def test_reductions_read_the_old_values(dim, backend, schedule):
     expected = x - x.sum(dim, keepdim=True) - x.amax(1)
     run(into_first(lambda ops, x: x - ops.sum(x, dim, True) - ops.amax(x, 1)), x, backend=backend)
     assert_matches(x, expected)
+
+
+# How the destination is read: with our ops, and with torch's.
+READS = {
+    "transpose": (lambda ops, x: ops.permute(x, [1, 0]), lambda x: x.T),
+    "flip": (lambda ops, x: ops.flip(x, [0, 1]), lambda x: x.flip(0, 1)),
+    "row": (lambda ops, x: ops.slice(x, [0, 0], [1, 40]), lambda x: x[:1]),
+    "column": (lambda ops, x: ops.slice(x, [0, 39], [40, 40]), lambda x: x[:, 39:]),
+    "shift": (lambda ops, x: ops.pad(x, [0, 0, 1, -1]), lambda x: F.pad(x, [0, 0, 1, -1])),
+    "roll": (
+        lambda ops, x: ops.cat([ops.slice(x, [1, 0], [40, 40]), ops.slice(x, [0, 0], [1, 40])]),
+        lambda x: x.roll(-1, 0),
+    ),
+    "reshape": (
+        lambda ops, x: ops.reshape(ops.permute(ops.reshape(x, [8, 200]), [1, 0]), [40, 40]),
+        lambda x: x.reshape(8, 200).T.reshape(40, 40),
+    ),
+    "broadcast sum": (
+        lambda ops, x: ops.broadcast_in_dim(ops.sum(x, 0), x.shape(), [0]),
+        lambda x: x.sum(0)[:, None],
+    ),
+    "scan": (lambda ops, x: ops.cumsum(x, 0), lambda x: x.cumsum(0)),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_views_read_the_old_values(read, backend, schedule):
+    ours, reference = READS[read]
+    x = whole_numbers(40, 40)
+    expected = x + 2 * reference(x)
+    run(into_first(lambda ops, x: x + 2 * ours(ops, x)), x, backend=backend)
+    assert_matches(x, expected)
+
+
+@pytest.mark.parametrize("read", ["transpose", "flip", "roll"])
+def test_a_view_of_an_input_may_be_written_into_it(read, backend):
+    ours, reference = READS[read]
+    x = whole_numbers(40, 40)
+    expected = reference(x).clone()
+    run(into_first(ours), x, backend=backend)
+    assert_matches(x, expected)
+
+
+def test_a_view_is_copied_only_if_the_call_writes_its_input(backend):
+    def build(fd, a, b):
+        fd.add_output(a + 1, alias_input=a)
+        return fd.ops.permute(a, [1, 0]), fd.ops.permute(b, [1, 0])
+
+    memory = whole_numbers(8, 5)
+    fd = define(build, [memory, memory])
+    for start, is_view in [(4, True), (2, False), (4, True)]:
+        a, b = memory[:4], memory[start : start + 4]
+        expected = a.T.clone(), b.T.clone()
+        results = fd.execute([a, b], backend=backend)
+        for result, old in zip(results, expected, strict=True):
+            assert_matches(result, old)
+        assert (results[1].data_ptr() == b.data_ptr()) == is_view
+
+
+def test_a_view_is_copied_into_out(backend):
+    x, out = whole_numbers(3, 4), tensor([])
+    (result,) = run(lambda fd, x: fd.ops.permute(x, [1, 0]), x, out=[out], backend=backend)
+    assert result is out
+    assert_matches(out, x.T)
 
 
 VIEWS = {

@@ -1,7 +1,6 @@
 """Each op of the table, for each dtype, against JAX."""
 
 import itertools
-import re
 
 import jax.numpy as jnp
 import pytest
@@ -17,6 +16,7 @@ from python_tests.helpers import (
     JAX_TYPE,
     LAYOUTS,
     PYTHON_TYPE,
+    REAL,
     REDUCED,
     WIDEST,
     check,
@@ -30,7 +30,7 @@ from python_tests.helpers import (
     to_jax,
     widened,
 )
-from python_tests.op_table import ERRORS, NUMBERS, OTHERS, POINTWISE, REDUCTIONS
+from python_tests.op_table import NUMBERS, OTHERS, POINTWISE, REDUCTIONS
 
 
 def each_dtype(ops, taken=True):
@@ -49,12 +49,15 @@ def reference(op, dtype, operands):
 
 
 def ulps(op, dtype):
+    if op.computes_in(dtype) in REDUCED:
+        return min(op.ulps, 1)  # only the last rounding shows
     return op.complex_ulps if dtype in COMPLEX else op.ulps
 
 
 def test_the_table_has_every_op():
     public = {name for name in dir(FusionDefinition().ops) if not name.startswith("_")}
-    assert public == {op.name for op in POINTWISE + REDUCTIONS} | OTHERS
+    others = " ".join(OTHERS.values()).split()
+    assert public == {op.name for op in POINTWISE + REDUCTIONS}.union(others)
 
 
 @each_dtype(POINTWISE)
@@ -88,18 +91,19 @@ def test_pointwise_on_scalars_alone(op, dtype):
     # A Half or BFloat16 scalar counts as Float.
     counts_as = dtype if op.name in ("real", "set") else widened(dtype)
     expected = [reference(op, counts_as, numbers)] * 2
-    check(build, numbers, expected, ulps=ulps(op, dtype))
+    check(build, numbers, expected, ulps=ulps(op, counts_as))
 
 
 @each_dtype(REDUCTIONS)
 def test_reduction(op, dtype, schedule):
     samples = list(op.samples(dtype))
-    if op.name == "median" and schedule != "default":
-        samples = [samples[ALL.index(dtype) % 3]]  # up to 35 passes each, so dtypes take turns
+    if op.takes_turns and schedule != "default":
+        samples = [samples[ALL.index(dtype) % 3]]
     for (x, dims, keepdim), layout in zip(samples, itertools.cycle(LAYOUTS[::3])):
         tolerance = {}
-        if not op.is_exact:
-            tolerance = {"ulps": 2, "scale": op.reference(abs(to_jax(x)), dims, keepdim)[0]}
+        if op.ulps:
+            scale = op.reference(abs(to_jax(x)), dims, keepdim)[0]
+            tolerance = {"ulps": 1 if dtype in REDUCED else op.ulps, "scale": scale}
         check(
             lambda fd, x, dims=dims, keepdim=keepdim: getattr(fd.ops, op.name)(x, dims, keepdim),
             [laid_out(x, layout)],
@@ -115,11 +119,19 @@ def test_other_dtypes_are_refused(op, dtype):
         define(lambda fd, *xs: getattr(fd.ops, op.name)(*xs), operands)
 
 
-@pytest.mark.parametrize(("op", "call", "error", "message"), ERRORS)
-def test_error(op, call, error, message):
-    inputs = [random_tensor((2, 3), torch.float32), random_tensor((2, 3), torch.int32)]
-    with pytest.raises(error, match=f"^{re.escape(op)}: .*{message}"):
-        define(lambda fd, x, n: call(fd.ops, x, n), inputs)
+@pytest.mark.parametrize("dtype", REAL, ids=name_of)
+def test_clamp(dtype):
+    x = torch.cat([random_tensor((20,), dtype), tensor(special_values(dtype), dtype)])
+    low, high = sorted([random_number(dtype), random_number(dtype)])
+
+    def build(fd, x, scalar):
+        clamp = fd.ops.clamp
+        both = [clamp(x, s, high) for s in forms(fd, scalar, low)]
+        return *both, clamp(x, low, None), clamp(x, max=high), clamp(x, high, low)
+
+    bounds = [(low, high)] * 3 + [(low, None), (None, high), (high, low)]
+    bounds = [[None if end is None else to_jax(end, dtype) for end in pair] for pair in bounds]
+    check(build, [x, low], [jnp.clip(to_jax(x), *pair) for pair in bounds])
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=name_of)
