@@ -67,6 +67,7 @@ def add_input(graph, shape, dtype, can_expand=True):
         values = _whole_numbers(rng, stored, dtype, generator)
     tensor = with_any_strides(rng, values).expand(shape)
     reference = values.expand(shape).to(torch.float64 if graph.inexact_dtype else dtype)
-    value = graph.new_value(graph.xp.array(to_numpy(reference)), rounds=False)
+    # An input is exact, but counts as rounded: an op whose terms cancel errs by their size.
+    value = graph.new_value(graph.xp.array(to_numpy(reference)))
     graph.inputs[value] = tensor
     return value

@@ -27,6 +27,9 @@ class NumPy:
     def maximum(self, a, b):
         return self.max(np.stack(np.broadcast_arrays(a, b)), 0)
 
+    def conj(self, x):
+        return np.conj(x).astype(x.dtype)  # NumPy makes int8 of bool
+
     def __getattr__(self, name):
         return getattr(np, name)
 
