@@ -1,5 +1,6 @@
 """The text of loop indices, masks and offsets into memory."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 
 import torch
@@ -10,6 +11,7 @@ from fusion.codegen.writer import Writer
 from fusion.schedule.body import Body, Inside
 from fusion.schedule.indexing import Axis, Division, Guard, Linear, count_points
 from fusion.schedule.nest import Loop, Nest, Role
+from fusion.schedule.tiles import blocks
 
 # Divisors and strides up to this are literals, which saves instructions for each element. Larger
 # ones are arguments, so that a new size compiles nothing.
@@ -93,8 +95,8 @@ class Addressing:
         terms = [term for loop in loops for term in self._terms(loop, offset)]
         for atom, stride in offset.terms:
             if isinstance(atom, Division):
-                divisor = self._factor(atom._replace(operator="//"), "size", atom.divisor)
-                term = f"{self.named(atom.dividend)} {atom.operator} {divisor}"
+                key = atom._replace(operator="//")
+                term = self._divided(self.named(atom.dividend), atom.operator, key, atom.divisor)
                 terms.append(self._scaled(term, (offset.terms, atom), stride))
         if offset.constant:
             terms.append(self._factor(offset, "start", offset.constant))
@@ -113,18 +115,30 @@ class Addressing:
                 continue
             if stride:
                 (term,) = self._text.known[loop, "index"]
-                if end < len(axes):
-                    term += f" // {self._divisor(axes[end:])}"
+                if inner := axes[end:]:
+                    term = self._divided(term, "//", inner, count_points(inner))
                 if start:
-                    term += f" % {self._divisor(axes[start:end])}"
+                    term = self._divided(term, "%", axes[start:end], count_points(axes[start:end]))
                 yield self._scaled(term, (offset.terms, axes[start]), stride)
             start = end
 
     def _scaled(self, term: str, key: Hashable, stride: int) -> str:
         return term if stride == 1 else f"{term} * {self._factor(key, 'stride', stride)}"
 
-    def _divisor(self, axes: tuple[Axis, ...]) -> str:
-        return self._factor(axes, "size", count_points(axes))
+    def _divided(self, dividend: str, operator: str, key: Hashable, divisor: int) -> str:
+        """A division by an argument takes about 25 instructions, and a multiplication 2."""
+        if divisor <= MAX_LITERAL or self._dtype == torch.int64:
+            return f"{dividend} {operator} {self._factor(key, 'size', divisor)}"
+        run = math.gcd(divisor, self._nest.vector)
+        shift = 31 + (divisor // run - 1).bit_length()
+        inverse = blocks(2**shift, divisor // run) - 2**32  # as the int32 of the same bits
+        numbers = {"inverse": inverse, "shift": shift}
+        names = ", ".join(self.number((stem, key), stem, n, False) for stem, n in numbers.items())
+        whole = self._text.shared("q", f"quotient({dividend}, {run}, {names})")
+        if operator == "//":
+            return whole
+        rest = f"{dividend} - {whole} * {self._factor(key, 'size', divisor)}"
+        return self._text.shared("rest", rest)
 
     def _factor(self, key: Hashable, stem: str, value: int) -> str:
         return str(value) if abs(value) <= MAX_LITERAL else self.number((stem, key), stem, value)

@@ -34,11 +34,15 @@ class FoldWriter:
             and self._kind in ("sum_exp", "moments")
             and not fold.op.merges
         )
+        self.shares_count = self._takes_samples and self._kind == "moments"
         self._state: Parts = ()
 
     def start(self) -> None:
         """Give the state names and a type, as it needs before a loop."""
-        self._state = self._assign("total", ", ".join(self._identity(self._shape)))
+        start = self._identity(self._shape)
+        if self.shares_count:
+            start = (self._identity()[0], *start[1:])
+        self._state = self._assign("total", ", ".join(start))
 
     def add(self, pieces: Sequence[Scope]) -> None:
         """Take in these tiles' elements."""
@@ -53,9 +57,15 @@ class FoldWriter:
             else:
                 self._state = self._assign("total", ", ".join(self._filled(value)))
 
-    def finish(self, rim: Parts = ()) -> Parts:
-        """The state of each whole row."""
-        result = self._collapsed(self._state)
+    def finish(self, rim: Parts = (), in_last_tile: str = "") -> Parts:
+        """The state of each whole row. `in_last_tile` masks the lanes that took a last sample."""
+        state = self._state
+        if self.shares_count and self._loop.tile > 1:
+            count = state[0]
+            if in_last_tile:
+                count = f"tl.where({in_last_tile}, {count}, {count} - 1)"
+            state = (f"tl.broadcast_to({count}, {self._shape})", *state[1:])
+        result = self._collapsed(state)
         return self._assign("t", self._merged(result, rim)) if rim else result
 
     def median(self, pieces: Sequence[Scope]) -> Parts:
@@ -107,12 +117,9 @@ class FoldWriter:
             with self._text.scope(piece):
                 values.append(self._padded()[0])
                 valid = self._steps.address.mask(self._loop.axes)
-        state = ", ".join(self._state)
-        if self._kind == "moments" and valid:
-            (value,) = values
-            self._text.update(self._state, f"add_moments_where({state}, {value}, {valid})")
-        else:
-            self._text.update(self._state, f"add_{self._name}({state}, ({', '.join(values)},))")
+        arguments = [*self._state, f"({', '.join(values)},)"]
+        arguments += [valid or "True"] * self.shares_count
+        self._text.update(self._state, f"add_{self._name}({', '.join(arguments)})")
 
     def _assign(self, stem: str, text: str) -> Parts:
         return self._text.assign(stem, text, self._suffixes)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fusion.codegen.folds import FoldWriter
+from fusion.codegen.spellings import Parts
 from fusion.codegen.steps import StepWriter
 from fusion.codegen.writer import Scope
 from fusion.schedule.body import Access, Accumulate, Running, Step, Sweep
@@ -66,7 +67,8 @@ class RowWriter:
         for fold in folds.values():
             fold.start()
         first, whole, end = self._stretch()
-        backwards = (self._nest.first_sweep + level) % 2 and not self._body.scans
+        is_ordered = self._body.scans or any(fold.shares_count for fold in folds.values())
+        backwards = (self._nest.first_sweep + level) % 2 and not is_ordered
         self._steps.evictions = self._evictions(level)
 
         def write_steps() -> None:
@@ -120,10 +122,20 @@ class RowWriter:
         if self._rims:
             self._write_tiles(sweep, self._rims, rims, {})
         for fold, writer in folds.items():
-            rim = rims[fold].finish() if self._rims else ()
-            self._text.known[fold] = (
-                writer.median(pieces) if _is_median(fold) else writer.finish(rim)
-            )
+            if _is_median(fold):
+                self._text.known[fold] = writer.median(pieces)
+                continue
+            rim: Parts = ()
+            for scope in self._rims:
+                rim = rims[fold].finish((), *scope[self._loop, "mask"])
+            self._text.known[fold] = writer.finish(rim, self._in_last_tile() if not pieces else "")
+
+    def _in_last_tile(self) -> str:
+        """The lanes of a looped row's last tile that hold elements; "" for all."""
+        loop = self._loop
+        if loop.is_exact and not self._nest.peeled:
+            return ""
+        return f"{self._address.lanes(loop)} <= ({self._stretch()[2]} - 1 & {loop.tile - 1})"
 
     def _load(self, sweep: Sweep, pieces: Sequence[Scope]) -> None:
         """All at once, so that they are in flight together."""

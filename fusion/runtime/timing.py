@@ -9,8 +9,8 @@ from fusion.runtime.launcher import CudaLaunch
 from fusion.runtime.plan import Kernel
 from fusion.schedule.layout import VECTOR_BYTES, Buffer
 
-RUNS = 4  # in a CUDA graph, which keeps the host's time out
-REPLAYS = 3
+RUNS = 10  # in a CUDA graph, which keeps the host's time out
+REPLAYS = 2
 
 
 def time_on_stand_ins(trials: Sequence[Sequence[Kernel]], device: torch.device) -> list[float]:

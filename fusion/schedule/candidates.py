@@ -56,7 +56,9 @@ def _selections(work: Work, default: Tiles) -> Iterator[Tiles]:
 def _crossed(work: Work, card: Card) -> Iterator[Tiles]:
     for tiles in _resident(work, False, (1, 4)):
         per_thread = _words(work, tiles)
-        for warps_in_flight, stages in product((8, 12, 16, 32), (3, 4) if work.is_aligned else (1,)):
+        for warps_in_flight, stages in product(
+            (2, 4, 8, 12, 16, 32), (3,) if work.is_aligned else (1,)
+        ):
             programs = warps_in_flight // tiles.warps
             if programs and programs * tiles.warps * WARP * per_thread <= 45000:
                 yield replace(tiles, parts=card.multiprocessors * programs, stages=stages)
@@ -98,7 +100,7 @@ def _columns(work: Work, card: Card) -> Iterator[Tiles]:
 def _splits(work: Work, tiles: Tiles, card: Card) -> Iterator[Tiles]:
     if blocks(work.kept, tiles.kept) * tiles.warps >= card.multiprocessors or not work.can_split:
         yield tiles
-    for warps_in_flight in (16, 32, 64):
+    for warps_in_flight in (8, 16, 32, 64):
         yield families.split_to(work, tiles, card.multiprocessors * warps_in_flight // tiles.warps)
 
 

@@ -16,6 +16,7 @@ TRANSPOSE_TILE = 64
 # On each multiprocessor. aminmax of all 9001x7001 bfloat16: 33 with 32, 42 with 16.
 WARPS_IN_FLIGHT = 32
 SPLIT_ELEMENTS = 32768
+LONGEST_RESIDENT = 24576
 SMALL = 2**19
 # Medians of 9: 49 with a row a thread, 1115 resident. The code grows with the square of the
 # length, and 64-bit values compile several times slower, so they stop at half of it.
@@ -82,15 +83,17 @@ def _selection(work: Work) -> Tiles:
 
 
 def _defers(work: Work) -> bool:
-    is_narrow = work.inner * work.itemsize < 128 or (not work.is_aligned and work.inner < 1024)
+    is_narrow = work.inner * work.itemsize < 80 or (not work.is_aligned and work.inner < 1024)
     is_large = work.kept * work.reduced > 2**20 and work.reduced // work.inner >= 16
     return work.inner > 1 and is_narrow and is_large
 
 
 def _crossed(work: Work, card: Card) -> Tiles:
-    lanes = _lanes(work, 96 // work.held, False)
-    tiles = families.resident_rows(work, lanes, 1)
-    programs = card.multiprocessors * max(12 // tiles.warps, 1)
+    lanes = _lanes(work, 128 // work.held, False)
+    tiles = families.resident_rows(
+        work, max(lanes, min(round_up(work.reduced) // work.vector, 8)), 1
+    )
+    programs = card.multiprocessors * max(8 // tiles.warps, 1)
     return replace(tiles, parts=programs, stages=3 if work.is_aligned else 1)
 
 
@@ -101,25 +104,27 @@ def _lanes(work: Work, per_thread: int, peels: bool) -> int:
         tiles = families.resident_rows(work, lanes, 1, peels)
         return tiles.reduced * tiles.pieces
 
-    fewest = min(round_up(blocks(4 * work.reduced, 5 * per_thread)), 32 * WARP)
-    return min({fewest, min(2 * fewest, 32 * WARP)}, key=lambda lanes: (padded(lanes), lanes))
+    fewest = min(round_up(blocks(4 * work.reduced, 5 * per_thread)), MAX_WARPS * WARP)
+    options = {fewest, min(2 * fewest, MAX_WARPS * WARP)}
+    return min(options, key=lambda lanes: (padded(lanes), lanes))
 
 
 def _rows(work: Work, card: Card) -> Tiles:
-    peels = work.can_peel and work.reduced >= 256
     threads = card.multiprocessors * WARPS_IN_FLIGHT * WARP
-    longest = RESIDENT_WORDS // work.held if work.writes or work.sweeps > 1 else 4096
+    longest = LONGEST_RESIDENT // work.held if work.writes or work.sweeps > 1 else 4096
     if work.reduced <= longest:
-        most = 32 if families.unit(work, peels) > 1 else 16
+        peels = work.can_peel and work.reduced >= 256 and work.itemsize < 4
+        most = 40 if families.unit(work, peels) > 1 else 16
         per_thread = clamp(work.kept * work.reduced // threads, 8, most)
-        lanes = max(_lanes(work, per_thread, peels), min(round_up(work.reduced) // work.vector, 8))
-        return families.resident_rows(work, lanes, 4, peels)
+        fewest = min(round_up(work.reduced) // work.vector, 8 if work.is_aligned else WARP)
+        return families.resident_rows(work, max(_lanes(work, per_thread, peels), fewest), 2, peels)
     if work.sweeps > 1 and work.kept >= card.multiprocessors:
-        return families.looped_rows(work, 32, 4, peels)
+        warps = clamp(round_up(work.reduced * work.read_bytes // 10000), 8, 32)
+        return families.looped_rows(work, warps, 4, work.can_peel)
     # The exchange that ends a row costs more with each warp: aminmax of 20000x5120 bfloat16
     # takes 48 on one warp and 80 on eight.
     warps = clamp(round_up(threads // WARP // work.kept), 1, 8)
-    return _filled(work, families.looped_rows(work, warps, 4, peels), card)
+    return _filled(work, families.looped_rows(work, warps, 4, work.can_peel), card, WARPS_IN_FLIGHT)
 
 
 def _columns(work: Work, card: Card) -> Tiles:
@@ -143,12 +148,15 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
         )
         warps = clamp(round_up(width * work.reduced // (WARP * unit * 4)), 1, MAX_WARPS)
         return families.columns(work, width, warps, 4)
-    return _filled(work, families.columns(work, width, 4, 4), card)
+    if work.kept < 2048 or work.columns < WARP:
+        return _filled(work, families.columns(work, width, 4, 4), card, 16)
+    if work.is_aligned:
+        return _filled(work, families.columns(work, WARP * unit, 1, 8), card, 16)
+    return _filled(work, families.columns(work, 4 * WARP, 4, 8), card, 32)
 
 
-def _filled(work: Work, tiles: Tiles, card: Card) -> Tiles:
+def _filled(work: Work, tiles: Tiles, card: Card, warps_in_flight: int) -> Tiles:
     """Split, so that one wave of programs fills the card."""
-    programs = card.multiprocessors * WARPS_IN_FLIGHT // tiles.warps
-    tiles = families.split_to(work, tiles, programs)
+    tiles = families.split_to(work, tiles, card.multiprocessors * warps_in_flight // tiles.warps)
     is_worth_it = tiles.parts > 1 and tiles.kept * work.reduced > SPLIT_ELEMENTS
     return tiles if is_worth_it else replace(tiles, parts=1)

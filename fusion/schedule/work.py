@@ -186,7 +186,8 @@ def _held(body: Body) -> int:
     def words(*dtypes: torch.dtype) -> int:
         return sum(-(-dtype.itemsize // 4) for dtype in dtypes)
 
-    most, computed = 1, set[Step]()
+    # Crossed kernels also hold the rows that are loaded ahead.
+    most, computed = 1 + bool(body.crossed), set[Step]()
     for at, sweep in enumerate(body.sweeps[1:]):
         computed.update(body.sweeps[at].steps)
         new = [step for step in sweep.steps if step not in computed]

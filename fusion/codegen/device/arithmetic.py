@@ -65,6 +65,18 @@ def sigmoid(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def quotient(
+    index: tl.tensor, run: tl.constexpr, inverse: tl.tensor, shift: tl.tensor
+) -> tl.tensor:
+    """`index // (run * d)`, where `inverse` is 2**shift / d rounded up, from 2**31 to 2**32.
+
+    Dividing by `run` first is how Triton learns that so many neighbours share the result.
+    """
+    runs = (index.to(tl.uint32) // run).to(tl.uint64)
+    return (runs * inverse.to(tl.uint32).to(tl.uint64) >> shift.to(tl.uint64)).to(tl.int32)
+
+
+@triton.jit
 def nonzero(divisor: tl.tensor) -> tl.tensor:
     """An integer division by zero would let the compiler drop other work."""
     return divisor | (divisor == 0).to(divisor.dtype)

@@ -70,27 +70,18 @@ def merge_moments(
 
 
 @triton.jit
-def counted(mean: tl.tensor, count: tl.constexpr) -> tl.tensor:
-    """`count`, tied to the data. Triton would give a free one another layout, and convert it."""
-    return tl.fma(mean, 0.0, count + 0.0)
-
-
-@triton.jit
-def add_moments(count: tl.tensor, mean: tl.tensor, m2: tl.tensor, samples: tl.tuple) -> Triple:
-    total = samples[0]
-    for i in tl.static_range(1, len(samples)):
-        total += samples[i]
-    own_mean = total * (1 / tl.full([], len(samples), count.dtype))
-    for i in tl.static_range(len(samples)):
-        m2 = tl.fma(samples[i] - own_mean, samples[i] - own_mean, m2)
-    return merge_moments(count, mean, m2, counted(own_mean, len(samples)), own_mean, 0.0)
-
-
-@triton.jit
-def add_moments_where(
-    count: tl.tensor, mean: tl.tensor, m2: tl.tensor, sample: tl.tensor, valid: tl.tensor
+def add_moments(
+    count: tl.tensor, mean: tl.tensor, m2: tl.tensor, samples: tl.tuple, valid: tl.tensor
 ) -> Triple:
-    return merge_moments(count, mean, m2, tl.where(valid, counted(sample, 1), 0.0), sample, 0.0)
+    """`count` is one number for all lanes, so a lane that is not `valid` takes no later sample."""
+    mean = tl.where(count == 0, samples[0], mean)
+    count += len(samples)
+    for i in tl.static_range(len(samples)):
+        gap = tl.where(valid, samples[i] - mean, 0.0)
+        gaps = gap if i == 0 else gaps + gap
+        m2 = tl.fma(gap, gap, m2)
+    step = gaps * (1 / count)
+    return count, mean + step, tl.fma(step * -1.0, gaps, m2)
 
 
 @triton.jit
