@@ -19,7 +19,7 @@ def emit(body: Body, nest: Nest, in_place: bool) -> tuple[KernelCode, tuple[Sour
     name = "_".join(["fused", *(body.ops[:MAX_OPS_IN_NAME] or ["copy"])])
     head = f"@triton.jit\ndef {name}({', '.join(parameter.name for parameter in parameters)}):"
     source = complete_source("\n".join([head, *steps.text.lines, ""]))
-    return KernelCode(name, source, parameters, nest.warps), sources
+    return KernelCode(name, source, parameters, nest.warps, nest.registers), sources
 
 
 def _write_kernel(steps: StepWriter) -> None:

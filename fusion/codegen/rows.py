@@ -1,5 +1,6 @@
 """Writes the sweeps over a program's rows, whether they are resident or looped."""
 
+import math
 from collections.abc import Sequence
 
 from fusion.codegen.folds import FoldWriter
@@ -8,9 +9,11 @@ from fusion.codegen.steps import StepWriter
 from fusion.codegen.writer import Scope
 from fusion.schedule.body import Access, Accumulate, Running, Step, Sweep
 from fusion.schedule.nest import Loop, Role
-from fusion.schedule.tiles import blocks
+from fusion.schedule.tiles import WARP, blocks
 
 Folds = dict[Step, FoldWriter]
+
+EARLY_ELEMENTS = 48
 
 
 class RowWriter:
@@ -42,6 +45,9 @@ class RowWriter:
         """`crossed` has the column folds of each piece."""
         body, steps = self._body, self._steps
         per_row = [s for s in body.steps if not body.is_swept(s) and s not in body.late]
+        if self._is_light():
+            for sweep in body.sweeps:
+                self._load(sweep, [*self._rims, *pieces])
         for level, sweep in enumerate(body.sweeps):
             steps.compute(step for step in per_row if step.level == level)
             folds = {fold: FoldWriter(steps, fold, self._loop) for fold in sweep.folds}
@@ -60,6 +66,12 @@ class RowWriter:
             self._finish(sweep, pieces, folds)
         results = [s for s in body.stores if not body.is_swept_store(s)]
         steps.compute_and_store(results)
+
+    def _is_light(self) -> bool:
+        """Whether registers have room for the loads of all sweeps, which then wait together."""
+        elements = math.prod(loop.step for loop in self._nest.loops) * len(self._body.loads)
+        is_resident = self._loop.role is Role.RESIDENT
+        return is_resident and elements <= EARLY_ELEMENTS * WARP * self._nest.warps
 
     def _write_loops(self, level: int, folds: Folds, scans: Folds) -> None:
         """Whole steps go unmasked. Every other sweep runs backwards, to find its start in cache."""

@@ -36,6 +36,7 @@ class KernelCode:
     source: str
     parameters: tuple[KernelParameter, ...]
     warps: int
+    registers: int = 0  # for each thread; 0 leaves it to the compiler
 
 
 class Signature:

@@ -79,6 +79,6 @@ def _compile(code: KernelCode, capability: int) -> CompiledKernel:
     compiled = triton.compile(
         ASTSource(load_module(code.source)[code.name], signature, {}, hints),
         target=GPUTarget("cuda", capability, 32),
-        options={"num_warps": code.warps, **_OPTIONS},
+        options={"num_warps": code.warps, "maxnreg": code.registers or None, **_OPTIONS},
     )
     return CompiledKernel(compiled.asm["ptx"], compiled.asm["cubin"], compiled.metadata.shared)

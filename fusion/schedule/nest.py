@@ -56,6 +56,7 @@ class Nest:
     peeled: Linear | None = None  # the offset whose tiles start on multiples of `vector`
     run: int | None = None  # the most neighbours that one thread takes along the innermost loop
     stages: int = 1  # how many steps of a looped `x` are in flight
+    registers: int = 0  # that each thread may use; 0 leaves it to the compiler
     first_sweep: int = 0  # how many sweeps over the same rows earlier kernels made
 
     def named(self, name: str) -> Loop | None:

@@ -124,6 +124,7 @@ def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
         streams.widest.offset if tiles.peels and streams.can_peel else None,
         _run(body, streams),
         tiles.stages,
+        tiles.registers,
     )
 
 

@@ -23,6 +23,8 @@ class Tiles:
     peels: bool = False
     defers: bool = False  # leaves `Work.inner` to the merge
     stages: int = 1
+    # For each thread. Left to itself (0), ptxas saves registers by issuing loads one at a time.
+    registers: int = 0
 
     def is_resident(self, work: Work) -> bool:
         is_whole = self.reduced * self.pieces >= tiled_length(work, self.peels)
@@ -49,7 +51,8 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     pieces = min(wish.pieces, blocks(tiled_length(work, peels), tile))
     steps = blocks(work.reduced, tile * pieces)
     parts = blocks(steps, blocks(steps, wish.parts if work.can_split else 1))  # none is empty
-    tiles = Tiles(kept, tile, wish.warps, pieces, parts, peels, defers)
+    registers = min(wish.registers, 2 * RESIDENT_WORDS // (WARP * wish.warps))
+    tiles = Tiles(kept, tile, wish.warps, pieces, parts, peels, defers, registers=registers)
     # Rows that are peeled differ in length, so they cannot share a loop.
     return replace(tiles, peels=False) if kept > 1 and not tiles.is_resident(work) else tiles
 
