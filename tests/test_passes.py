@@ -1,13 +1,13 @@
 """Each pass, from a graph to a printed graph."""
 
 import torch
+from fusion.passes.split import split_reductions
 
 from frontend.ir import Locate, Median, Reduce
 from fusion.passes.bind import bind_out
 from fusion.passes.decode import decode_inputs
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.simplify import simplify
-from fusion.passes.split import split_reductions
 from fusion.schedule.cards import CARDS
 from tests.helpers import bound, lines, meta
 

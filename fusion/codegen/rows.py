@@ -13,7 +13,9 @@ from fusion.schedule.tiles import WARP, blocks
 
 Folds = dict[Step, FoldWriter]
 
-EARLY_ELEMENTS = 48
+# For each thread of four warps. Loading its weights first takes a layer norm of 65536x768 bfloat16 (72 elements)
+# from 51.0 to 49.6 µs on an H200, and one of 16384x5120 (120 elements) from 84 to 90.
+EARLY_ELEMENTS = 72
 
 
 class RowWriter:
@@ -45,9 +47,12 @@ class RowWriter:
         """`crossed` has the column folds of each piece."""
         body, steps = self._body, self._steps
         per_row = [s for s in body.steps if not body.is_swept(s) and s not in body.late]
+        if pieces and body.sweeps[-1].stores and not body.crossed:
+            # Memory takes the stores 3% faster (H200) when they leave the cache before the loads.
+            steps.evictions = dict.fromkeys(filter(self._is_streamed, body.loads), "evict_last")
         if self._is_light():
             for sweep in body.sweeps:
-                self._load(sweep, [*self._rims, *pieces])
+                self._load(sweep, pieces)
         for level, sweep in enumerate(body.sweeps):
             steps.compute(step for step in per_row if step.level == level)
             folds = {fold: FoldWriter(steps, fold, self._loop) for fold in sweep.folds}
@@ -70,8 +75,8 @@ class RowWriter:
     def _is_light(self) -> bool:
         """Whether registers have room for the loads of all sweeps, which then wait together."""
         elements = math.prod(loop.step for loop in self._nest.loops) * len(self._body.loads)
-        is_resident = self._loop.role is Role.RESIDENT
-        return is_resident and elements <= EARLY_ELEMENTS * WARP * self._nest.warps
+        is_plain = self._loop.role is Role.RESIDENT and not self._nest.peeled
+        return is_plain and elements <= EARLY_ELEMENTS * WARP * min(self._nest.warps, 4)
 
     def _write_loops(self, level: int, folds: Folds, scans: Folds) -> None:
         """Whole steps go unmasked. Every other sweep runs backwards, to find its start in cache."""
@@ -157,16 +162,18 @@ class RowWriter:
 
     def _evictions(self, level: int) -> dict[Access, str]:
         """Ask the cache to keep the rows that a later sweep reads, and nothing else."""
-        sweeps, kept = self._body.sweeps, set(self._body.kept)
+        sweeps = self._body.sweeps
         if len(sweeps) + self._nest.first_sweep == 1:
             return {}
         later = {load for sweep in sweeps[level + 1 :] for load in sweep.loads}
         is_last = level == len(sweeps) - 1 and not sweeps[level].folds
         return {
             access: "evict_last" if access in later else "evict_first" * is_last
-            for access in self._body.accesses
-            if kept <= set(access.offset.axes)
+            for access in filter(self._is_streamed, self._body.accesses)
         }
+
+    def _is_streamed(self, access: Access) -> bool:
+        return set(self._body.kept) <= set(access.offset.axes)
 
     def _stretch(self) -> tuple[str, str, str]:
         """Where this program starts in a looped row, where its whole steps end, and its end."""

@@ -6,9 +6,9 @@ from itertools import product
 
 from fusion.schedule import families
 from fusion.schedule.cards import Card
-from fusion.schedule.heuristics import choose_tiles
+from fusion.schedule.heuristics import BYTES_AHEAD, choose_tiles
 from fusion.schedule.tiles import (
-    RESIDENT_WORDS,
+    REGISTERS,
     SHARED_BYTES,
     WARP,
     Tiles,
@@ -54,22 +54,27 @@ def _selections(work: Work, default: Tiles) -> Iterator[Tiles]:
 
 
 def _crossed(work: Work, card: Card) -> Iterator[Tiles]:
-    for tiles in _resident(work, False, (1, 4)):
-        per_thread = _words(work, tiles)
-        for warps_in_flight, stages in product(
-            (2, 4, 8, 12, 16, 32), (3,) if work.is_aligned else (1,)
-        ):
-            programs = warps_in_flight // tiles.warps
-            if programs and programs * tiles.warps * WARP * per_thread <= 45000:
-                yield replace(tiles, parts=card.multiprocessors * programs, stages=stages)
+    for tiles, warps_in_flight in product(_resident(work, False, (1, 4)), (4, 8, 16)):
+        parts = families.wave(tiles, card, warps_in_flight)
+        words = parts // card.multiprocessors * tiles.warps * WARP * tiles.words(work)
+        if not REGISTERS // 16 <= words <= REGISTERS * 2 // 3:
+            continue
+        if work.is_aligned:
+            for nbytes in (BYTES_AHEAD, BYTES_AHEAD * 3 // 2):
+                yield families.loaded_ahead(work, tiles, card, warps_in_flight, nbytes)
+        else:
+            yield replace(tiles, parts=parts)
 
 
 def _rows(work: Work, card: Card) -> Iterator[Tiles]:
     for peels in {False, work.can_peel}:
-        yield from _resident(work, peels, (2, 8))
-    for warps, accesses in product((1, 4, 8, 16, 32), (2, 4)):
+        for tiles in _resident(work, peels, (2, 4)):
+            yield tiles
+            if tiles.words(work) > 32:
+                yield families.crowded(work, tiles)
+    for warps, accesses in product((1, 4, 8) if work.sweeps == 1 else (8, 16, 32), (2, 4)):
         tiles = families.looped_rows(work, warps, accesses, work.can_peel)
-        if tiles.reduced * tiles.pieces < work.reduced and (warps > 4 or work.sweeps == 1):
+        if tiles.reduced * tiles.pieces < work.reduced:
             yield from _splits(work, tiles, card)
 
 
@@ -79,18 +84,18 @@ def _resident(work: Work, peels: bool, warp_counts: tuple[int, ...]) -> Iterator
         if lanes * unit <= round_up(work.reduced) and (lanes >= 4 or work.reduced <= 4 * unit):
             for rows in (1, 2) if lanes <= WARP and work.reduced <= 16 * lanes else (1,):
                 tiles = families.resident_rows(work, lanes, warps, peels, rows)
-                if _fits(work, tiles) and _words(work, tiles) >= 4:
+                if _fits(work, tiles) and tiles.words(work) >= 4:
                     yield tiles
 
 
 def _columns(work: Work, card: Card) -> Iterator[Tiles]:
     unit, length = families.unit(work, False), round_up(work.reduced)
-    for line, warps, accesses in product((32, 64, 128, 256, 512), (4, 16), (4,)):
+    for line, (warps, accesses) in product((64, 128, 256), [(4, 4), (4, 8), (16, 4)]):
         width = min(line // work.itemsize, round_up(work.columns))
         yield from _splits(work, families.columns(work, width, warps, accesses), card)
-    for warps in (1, 4):
-        yield from _splits(work, families.columns(work, WARP * warps * unit, warps, 8), card)
-    for line, per_thread in product((16, 32, 64, 128), (16, 32, 64)):
+    for warps, accesses in product((1, 4), (4, 8)):
+        yield from _splits(work, families.columns(work, WARP * warps * unit, warps, accesses), card)
+    for line, per_thread in product((32, 64, 128), (16, 32)):
         width = max(line // work.itemsize, 1)
         tiles = Tiles(width, length, max(width * length // (WARP * per_thread), 1))
         if _fits(work, tiles):
@@ -100,16 +105,11 @@ def _columns(work: Work, card: Card) -> Iterator[Tiles]:
 def _splits(work: Work, tiles: Tiles, card: Card) -> Iterator[Tiles]:
     if blocks(work.kept, tiles.kept) * tiles.warps >= card.multiprocessors or not work.can_split:
         yield tiles
-    for warps_in_flight in (8, 16, 32, 64):
-        yield families.split_to(work, tiles, card.multiprocessors * warps_in_flight // tiles.warps)
-
-
-def _words(work: Work, tiles: Tiles) -> int:
-    """That a thread holds."""
-    return tiles.kept * tiles.reduced * tiles.pieces * work.held // (WARP * tiles.warps)
+    for waves in (1, 2):
+        yield families.split_to_fill(work, tiles, card, waves)
 
 
 def _fits(work: Work, tiles: Tiles) -> bool:
-    words = _words(work, tiles)
+    words = tiles.words(work)
     is_light = words <= (MOST_WORDS_A_THREAD if work.crossed or work.selects else 96)
-    return tiles.warps <= 32 and is_light and 2 * words * WARP * tiles.warps <= 3 * RESIDENT_WORDS
+    return tiles.warps <= 32 and is_light and words * WARP * tiles.warps <= REGISTERS * 3 // 4

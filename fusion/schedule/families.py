@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
-from fusion.schedule.tiles import WARP, Tiles, blocks, round_up, tiled_length
+from fusion.schedule.cards import Card
+from fusion.schedule.tiles import REGISTERS, WARP, Tiles, blocks, clamp, round_up, tiled_length
 from fusion.schedule.work import Work
 
 # Each piece repeats a kernel's text.
 MAX_PIECES = 8
 MAX_REPEATED_STEPS = 1200
+# For addresses and arithmetic. Layer norm of 16384x5120 bfloat16 on an H200 takes 89 µs with 24,
+# and 82 with 40.
+SPARE_REGISTERS = 32
 
 
 def most_pieces(work: Work, wanted: int = MAX_PIECES) -> int:
@@ -32,19 +36,49 @@ def resident_rows(work: Work, lanes: int, warps: int, peels: bool = False, rows:
 def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> Tiles:
     """A program takes one row, and a thread makes so many accesses of 16 bytes in each step."""
     pieces = most_pieces(work, accesses)
-    return Tiles(1, WARP * warps * work.vector, warps, pieces, peels=peels)
+    registers = _loop_registers(work, work.vector, pieces)
+    warps = clamp(REGISTERS // WARP // registers, 1, warps)
+    return Tiles(1, WARP * warps * work.vector, warps, pieces, peels=peels, registers=registers)
 
 
 def columns(work: Work, width: int, warps: int, accesses: int) -> Tiles:
     """Threads lie `width` columns wide, and the rest of them below one another."""
     length = max(WARP * warps * unit(work, False) // width, 1)
-    return Tiles(width, length, warps, most_pieces(work, accesses))
+    pieces = most_pieces(work, accesses)
+    registers = _loop_registers(work, unit(work, False), pieces)
+    return Tiles(width, length, warps, pieces, registers=registers)
 
 
 def one_row_a_thread(work: Work, warps: int, rows: int = 1) -> Tiles:
     return Tiles(WARP * warps * rows, 1, warps, work.reduced)
 
 
-def split_to(work: Work, tiles: Tiles, programs: int) -> Tiles:
-    """With as many parts as make about so many programs."""
+def crowded(work: Work, tiles: Tiles) -> Tiles:
+    """Resident rows with few registers to spare, so that more programs share a multiprocessor."""
+    threads = WARP * tiles.warps
+    programs = max(REGISTERS // threads // (tiles.words(work) + SPARE_REGISTERS), 1)
+    return replace(tiles, registers=REGISTERS // threads // programs // 8 * 8)
+
+
+def wave(tiles: Tiles, card: Card, warps_in_flight: int) -> int:
+    """The programs that put so many warps on each multiprocessor."""
+    return card.multiprocessors * max(warps_in_flight // tiles.warps, 1)
+
+
+def split_to_fill(work: Work, tiles: Tiles, card: Card, waves: int = 1) -> Tiles:
+    """Looped tiles, in as many parts as the card has registers for."""
+    programs = waves * wave(tiles, card, REGISTERS // WARP // tiles.registers)
     return replace(tiles, parts=max(programs // blocks(work.kept, tiles.kept), 1))
+
+
+def loaded_ahead(work: Work, tiles: Tiles, card: Card, warps_in_flight: int, nbytes: int) -> Tiles:
+    """Programs take resident rows by turns, with so many bytes in flight on a multiprocessor."""
+    parts = wave(tiles, card, warps_in_flight)
+    step = parts // card.multiprocessors * tiles.kept * work.reduced * work.read_bytes
+    return replace(tiles, parts=parts, stages=1 + clamp(blocks(nbytes, max(step, 1)), 2, 5))
+
+
+def _loop_registers(work: Work, per_piece: int, pieces: int) -> int:
+    """For a thread's states and the loads of one step, with room to convert those."""
+    loads = pieces * blocks(per_piece * work.itemsize, 4)
+    return clamp(round_up(per_piece * work.states + loads * 5 // 2), 64, 256)

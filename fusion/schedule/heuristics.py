@@ -7,17 +7,28 @@ from dataclasses import replace
 
 from fusion.schedule import families
 from fusion.schedule.cards import Card
-from fusion.schedule.tiles import RESIDENT_WORDS, WARP, Tiles, blocks, clamp, round_up
+from fusion.schedule.tiles import (
+    RESIDENT_WORDS,
+    WARP,
+    Tiles,
+    blocks,
+    clamp,
+    round_up,
+)
 from fusion.schedule.work import Work
 
 MAX_WARPS = 16
-# a + b.T of 8192x8192 float32: 186, at the floor, so no other size was tried.
+# a + b.T of 8192x8192 float32: 186, at the floor. Eight other tiles were no faster.
 TRANSPOSE_TILE = 64
 # On each multiprocessor. aminmax of all 9001x7001 bfloat16: 33 with 32, 42 with 16.
 WARPS_IN_FLIGHT = 32
-SPLIT_ELEMENTS = 32768
-LONGEST_RESIDENT = 24576
-SMALL = 2**19
+# Longer rows leave one program on a multiprocessor, whose loads and stores then take turns.
+# Layer norm of 2048x20001 bfloat16: 94 resident, 75 looped.
+LONGEST_RESIDENT = 16384
+# A merge costs about as much as so many steps of a loop, each of which waits for its loads.
+STEPS_WORTH_A_SPLIT = 4
+# On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60.
+BYTES_AHEAD = 48 * 1024
 # Medians of 9: 49 with a row a thread, 1115 resident. The code grows with the square of the
 # length, and 64-bit values compile several times slower, so they stop at half of it.
 UNROLLED_SELECTION = 32
@@ -29,7 +40,7 @@ def choose_tiles(work: Work, card: Card) -> Tiles:
         return _transposed(work) if work.across > 1 else _pointwise(work)
     if work.crossed:
         return _crossed(work, card)
-    if _is_unrolled(work):
+    if _is_unrolled(work, card):
         return _unrolled(work, card)
     if work.selects:
         return _selection(work)
@@ -39,7 +50,7 @@ def choose_tiles(work: Work, card: Card) -> Tiles:
 
 
 def _pointwise(work: Work) -> Tiles:
-    """One 16-byte access a thread is within 2% of the best on each target."""
+    """One 16-byte access a thread is within 3% of the best on each target."""
     return Tiles(4 * WARP * max(work.vector, 4))
 
 
@@ -50,20 +61,25 @@ def _transposed(work: Work) -> Tiles:
     return Tiles(area // height, height, 8)
 
 
-def _is_unrolled(work: Work) -> bool:
+def _is_unrolled(work: Work, card: Card) -> bool:
     if work.reduced > families.most_pieces(work, work.reduced):
         return False
     if work.selects:
         return work.reduced <= UNROLLED_SELECTION // (2 if work.itemsize > 4 else 1)
-    is_cheap = work.columns > 1 or (not work.is_aligned and not work.writes)
-    return work.reduced <= UNROLLED_REDUCTION and is_cheap
+    if work.columns > 1:
+        return work.reduced <= (4 if _has_many_columns(work, card) else UNROLLED_REDUCTION)
+    return work.reduced <= UNROLLED_REDUCTION and not (work.is_aligned or work.writes)
 
 
 def _unrolled(work: Work, card: Card) -> Tiles:
-    """One row a thread, or four adjacent columns where there are enough to fill the card."""
-    is_wide = work.columns >= 4 * WARP * WARPS_IN_FLIGHT * card.multiprocessors
+    is_wide = _has_many_columns(work, card) and not work.selects
     warps = clamp(round_up(work.kept) // WARP, 1, 4)
-    return families.one_row_a_thread(work, warps, 4 if is_wide and not work.selects else 1)
+    return families.one_row_a_thread(work, warps, max(work.vector, 4) if is_wide else 1)
+
+
+def _has_many_columns(work: Work, card: Card) -> bool:
+    """Whether four warps on each multiprocessor can take 16 bytes of columns a thread."""
+    return work.columns >= WARP and work.kept >= card.multiprocessors * 4 * WARP * work.vector // 2
 
 
 def _selection(work: Work) -> Tiles:
@@ -83,48 +99,91 @@ def _selection(work: Work) -> Tiles:
 
 
 def _defers(work: Work) -> bool:
-    is_narrow = work.inner * work.itemsize < 80 or (not work.is_aligned and work.inner < 1024)
+    """Batch norm of 7x7 bfloat16 images: 42 deferred. Of 14x14 ones: 41, and 40 not deferred."""
+    run = work.inner * work.itemsize
+    is_narrow = run < (
+        256 if not work.is_aligned else 96 if work.reduced > LONGEST_RESIDENT else 64
+    )
     is_large = work.kept * work.reduced > 2**20 and work.reduced // work.inner >= 16
     return work.inner > 1 and is_narrow and is_large
 
 
 def _crossed(work: Work, card: Card) -> Tiles:
-    lanes = _lanes(work, 128 // work.held, False)
-    tiles = families.resident_rows(
-        work, max(lanes, min(round_up(work.reduced) // work.vector, 8)), 1
-    )
-    programs = card.multiprocessors * max(8 // tiles.warps, 1)
-    return replace(tiles, parts=programs, stages=3 if work.is_aligned else 1)
+    """Few programs, since each stores a row of partial results, and loads run far ahead."""
+    lanes = _lanes(work, min(128 // work.held, 32), False)
+    if work.kept * work.reduced <= 2048:  # one program needs no merge
+        tiles = families.resident_rows(work, lanes, 4)
+        return replace(tiles, kept=round_up(work.kept))
+    if not work.is_aligned:  # nothing is loaded ahead, so more warps must hide the wait
+        is_short = lanes < WARP
+        tiles = families.resident_rows(
+            work,
+            max(lanes, round_up(work.reduced) // 8) if is_short else lanes,
+            4 if is_short else 1,
+        )
+        return replace(tiles, parts=families.wave(tiles, card, 16 if is_short else 8))
+    tiles = families.resident_rows(work, lanes, 1, rows=2 if work.reduced <= 8 * lanes else 1)
+    is_busy = tiles.warps == 1 and (work.itemsize < 4 or work.reduced < 256)
+    return families.loaded_ahead(work, tiles, card, 8 if is_busy else 4, BYTES_AHEAD)
+
+
+def _rows(work: Work, card: Card) -> Tiles:
+    is_read_once = work.sweeps == 1 and not work.writes
+    longest = 4096 if is_read_once else LONGEST_RESIDENT // work.held
+    # Scan of 20000x3001 bfloat16: 84 on one warp, 169 on eight.
+    if work.scans and not work.is_aligned and work.kept >= card.multiprocessors * 8:
+        return families.looped_rows(work, 1, 2) if work.reduced > 1024 else _resident(work, card)
+    return _resident(work, card) if work.reduced <= longest else _looped_rows(work, card)
+
+
+def _resident(work: Work, card: Card) -> Tiles:
+    elements = work.kept * work.reduced
+    # Softmax of 8192x4099 float32: 67 peeled, 73 not. Of 4096x197 bfloat16: 2.5 and 2.2.
+    shortest = 2048 if work.itemsize >= 4 else 64 if elements > 2**21 else 256
+    peels = work.can_peel and work.reduced >= shortest
+    most = 40 // blocks(work.itemsize, 4) if families.unit(work, peels) > 1 else 16
+    if work.reduced * work.itemsize <= 8192:  # RMS norm of 2048x2048 float32: 6.5, against 7.8
+        most = min(most, 80 // work.itemsize)
+    threads = card.multiprocessors * WARPS_IN_FLIGHT * WARP
+    share = elements // threads  # small inputs wait for latency, so they spread thin
+    lanes = _lanes(work, clamp(share, min(work.vector, 8), most), peels)
+    # A card starts a program in 0.6 ns, so each must have several KB to move.
+    is_short = work.is_aligned and work.reduced <= 8 * lanes <= 8 * WARP
+    rows = 2 if is_short and share >= 16 else 1
+    tiles = families.resident_rows(work, lanes, 4 if lanes <= WARP else 1, peels, rows)
+    # Layer norm of 4096x12288 bfloat16: 53 with 80 registers and so three programs, 61 with 86.
+    return families.crowded(work, tiles) if tiles.warps >= 8 and tiles.words(work) >= 32 else tiles
 
 
 def _lanes(work: Work, per_thread: int, peels: bool) -> int:
-    """Threads for a row: about `per_thread` elements each, and little padding."""
+    """Threads for a row: about `per_thread` elements each, little padding, and whole sectors."""
 
     def padded(lanes: int) -> int:
         tiles = families.resident_rows(work, lanes, 1, peels)
         return tiles.reduced * tiles.pieces
 
-    fewest = min(round_up(blocks(4 * work.reduced, 5 * per_thread)), MAX_WARPS * WARP)
-    options = {fewest, min(2 * fewest, MAX_WARPS * WARP)}
-    return min(options, key=lambda lanes: (padded(lanes), lanes))
+    fewest = round_up(blocks(4 * work.reduced, 5 * per_thread))
+    side_by_side = min(round_up(work.reduced) // work.vector, 8)
+    options = (clamp(lanes, side_by_side, MAX_WARPS * WARP) for lanes in (fewest, 2 * fewest))
+    return min(options, key=padded)
 
 
-def _rows(work: Work, card: Card) -> Tiles:
-    threads = card.multiprocessors * WARPS_IN_FLIGHT * WARP
-    longest = LONGEST_RESIDENT // work.held if work.writes or work.sweeps > 1 else 4096
-    if work.reduced <= longest:
-        peels = work.can_peel and work.reduced >= 256 and work.itemsize < 4
-        most = 40 if families.unit(work, peels) > 1 else 16
-        per_thread = clamp(work.kept * work.reduced // threads, 8, most)
-        fewest = min(round_up(work.reduced) // work.vector, 8 if work.is_aligned else WARP)
-        return families.resident_rows(work, max(_lanes(work, per_thread, peels), fewest), 2, peels)
-    if work.sweeps > 1 and work.kept >= card.multiprocessors:
-        warps = clamp(round_up(work.reduced * work.read_bytes // 10000), 8, 32)
+def _looped_rows(work: Work, card: Card) -> Tiles:
+    row_bytes = work.reduced * work.read_bytes
+    if work.sweeps == 1:
+        # The exchange that ends a row costs more with each warp: aminmax of 20000x5120 bfloat16
+        # takes 48 on one warp and 80 on eight.
+        to_fill = card.multiprocessors * WARPS_IN_FLIGHT // work.kept
+        warps = clamp(round_up(max(to_fill, row_bytes // 32768)), 1, 8)
+    elif work.kept >= card.multiprocessors:
+        # The rows in flight must stay in L2 for the next sweep, so longer ones take more warps.
+        # RMS norm of 4096x32768 bfloat16: 131 on 16 warps, 161 on 8.
+        warps = 8 if row_bytes < 56_000 else 16 if row_bytes < 240_000 else 32
         return families.looped_rows(work, warps, 4, work.can_peel)
-    # The exchange that ends a row costs more with each warp: aminmax of 20000x5120 bfloat16
-    # takes 48 on one warp and 80 on eight.
-    warps = clamp(round_up(threads // WARP // work.kept), 1, 8)
-    return _filled(work, families.looped_rows(work, warps, 4, work.can_peel), card, WARPS_IN_FLIGHT)
+    else:
+        warps = MAX_WARPS
+    accesses = 2 if work.sweeps > 1 and work.read_bytes > work.itemsize else 4
+    return _filled(work, families.looped_rows(work, warps, accesses, work.can_peel), card)
 
 
 def _columns(work: Work, card: Card) -> Tiles:
@@ -137,26 +196,24 @@ def _columns(work: Work, card: Card) -> Tiles:
 
 def _looped_columns(work: Work, card: Card) -> Tiles:
     """Warps exchange a whole row of results: aminmax down 50x2000000 is 97 on one, 313 on eight."""
-    unit = families.unit(work, False)
-    if work.kept >= card.multiprocessors * WARPS_IN_FLIGHT * WARP * unit // 2:
-        return families.columns(work, 4 * WARP * unit, 4, 4)
-    width = min(round_up(work.columns), 256 // work.itemsize)
-    if work.kept * work.reduced <= SMALL or not work.can_split:
+    unit, elements = families.unit(work, False), work.kept * work.reduced
+    if _has_many_columns(work, card) or (
+        unit == 1 and work.columns >= 16 * WARP and elements > 2**22
+    ):
+        return _filled(work, families.columns(work, 4 * WARP * unit, 4, 8), card)
+    width = min(round_up(work.columns), 128 // work.itemsize)
+    if elements <= 2**19 or not work.can_split:
         # Time is latency here: many narrow programs, whose threads make few loads each.
-        width = clamp(
-            round_up(work.kept // card.multiprocessors) // 2, min(width, 32 // work.itemsize), width
-        )
+        spread = round_up(work.kept // card.multiprocessors) // 2
+        width = clamp(spread, min(width, 32 // work.itemsize), width)
         warps = clamp(round_up(width * work.reduced // (WARP * unit * 4)), 1, MAX_WARPS)
         return families.columns(work, width, warps, 4)
-    if work.kept < 2048 or work.columns < WARP:
-        return _filled(work, families.columns(work, width, 4, 4), card, 16)
-    if work.is_aligned:
-        return _filled(work, families.columns(work, WARP * unit, 1, 8), card, 16)
-    return _filled(work, families.columns(work, 4 * WARP, 4, 8), card, 32)
+    # A line of the cache wide: within 5% of the best on 23 of 26 channels-last norms and sums.
+    return _filled(work, families.columns(work, width, 4, 8), card)
 
 
-def _filled(work: Work, tiles: Tiles, card: Card, warps_in_flight: int) -> Tiles:
+def _filled(work: Work, tiles: Tiles, card: Card) -> Tiles:
     """Split, so that one wave of programs fills the card."""
-    tiles = families.split_to(work, tiles, card.multiprocessors * warps_in_flight // tiles.warps)
-    is_worth_it = tiles.parts > 1 and tiles.kept * work.reduced > SPLIT_ELEMENTS
-    return tiles if is_worth_it else replace(tiles, parts=1)
+    split = families.split_to_fill(work, tiles, card)
+    steps = blocks(work.reduced, tiles.reduced * tiles.pieces)
+    return split if steps - blocks(steps, split.parts) >= STEPS_WORTH_A_SPLIT else tiles

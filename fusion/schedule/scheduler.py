@@ -46,7 +46,7 @@ class Schedulable:
                 nest = replace(_nest(kernel, tiles, role), first_sweep=len(stages) // 2)
                 stages.append(Stage(kernel, nest, "needs the merged results" * bool(stages)))
             else:
-                unsplit = replace(Streams(kernel).work(1), can_split=False, inner=1)
+                unsplit = replace(Streams(kernel).work(kernel), can_split=False, inner=1)
                 (merge,) = Schedulable(kernel, kernel, unsplit, self.card).stages()
                 stages.append(replace(merge, why_cut=_why_split(self.work, tiles)))
         return stages
@@ -61,7 +61,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
         names = " and ".join(dict.fromkeys(fold.origin for fold in body.folds + body.crossed))
         return Refusal(f"{names} run over different axes, and one would wait for the other")
     online = fold_online(body)
-    work = Streams(body).work(len(online.sweeps))
+    work = Streams(body).work(online)
     if limited and (reason := overflow(work)):
         return Refusal(reason)
     return Schedulable(body, online, work, card)

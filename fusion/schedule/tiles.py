@@ -7,8 +7,9 @@ import torch
 from fusion.schedule.work import Work
 
 WARP = 32
-# Half of a multiprocessor's 32-bit registers: what a resident row may fill.
-RESIDENT_WORDS = 32768
+REGISTERS = 65536  # of a multiprocessor
+MOST_REGISTERS_A_THREAD = 255
+RESIDENT_WORDS = REGISTERS // 2  # what a resident row may fill
 # For rows that are loaded ahead, and for transposing. The smallest cards have 99 KB.
 SHARED_BYTES = 80 * 1024
 
@@ -29,6 +30,10 @@ class Tiles:
     def is_resident(self, work: Work) -> bool:
         is_whole = self.reduced * self.pieces >= tiled_length(work, self.peels)
         return work.crossed or (is_whole and self.parts == 1 and not self.defers)
+
+    def words(self, work: Work) -> int:
+        """That each thread holds of resident rows."""
+        return self.kept * self.reduced * self.pieces * work.held // (WARP * self.warps)
 
 
 def fitted(work: Work, wish: Tiles) -> Tiles:
@@ -51,7 +56,7 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     pieces = min(wish.pieces, blocks(tiled_length(work, peels), tile))
     steps = blocks(work.reduced, tile * pieces)
     parts = blocks(steps, blocks(steps, wish.parts if work.can_split else 1))  # none is empty
-    registers = min(wish.registers, 2 * RESIDENT_WORDS // (WARP * wish.warps))
+    registers = min(wish.registers, REGISTERS // (WARP * wish.warps), MOST_REGISTERS_A_THREAD)
     tiles = Tiles(kept, tile, wish.warps, pieces, parts, peels, defers, registers=registers)
     # Rows that are peeled differ in length, so they cannot share a loop.
     return replace(tiles, peels=False) if kept > 1 and not tiles.is_resident(work) else tiles

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
-import torch
-
 from fusion.schedule.body import Access, Accumulate, Body, Step, state_dtypes
 from fusion.schedule.indexing import Axis, count_points
 from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
@@ -24,6 +22,7 @@ class Work:
     is_aligned: bool = True  # whether loads can be 16 bytes wide
     steps: int = 1
     held: int = 1  # registers for each element of a resident row
+    states: int = 1  # registers for each lane of a looped row
     sweeps: int = 1  # of a looped row
     writes: bool = False  # whether it stores whole rows
     selects: bool = False
@@ -118,7 +117,8 @@ class Streams:
         has_aligned_base = access.buffer.alignment == VECTOR_BYTES
         return is_dense and is_plain and is_long and has_aligned_base and not self.is_aligned
 
-    def work(self, sweeps: int) -> Work:
+    def work(self, online: Body) -> Work:
+        """`online` is the body as looped rows compute it."""
         body, widest = self.body, self.widest
         medians = [f for f in body.folds if isinstance(f.op, Accumulate) and f.op.kind == "median"]
         outside = self.order[: len(self.order) - len(self.inner)]
@@ -135,7 +135,8 @@ class Streams:
             is_aligned=self.is_aligned,
             steps=len(body.steps),
             held=_held(body),
-            sweeps=sweeps,
+            states=max((_words(*sweep.folds) for sweep in online.sweeps), default=0),
+            sweeps=len(online.sweeps),
             writes=any(map(body.is_swept_store, body.stores)),
             selects=bool(medians),
             scans=bool(body.scans),
@@ -182,10 +183,6 @@ def _has_only_first_scans(body: Body) -> bool:
 
 def _held(body: Body) -> int:
     """The most 32-bit values of one element that must outlive a fold."""
-
-    def words(*dtypes: torch.dtype) -> int:
-        return sum(-(-dtype.itemsize // 4) for dtype in dtypes)
-
     # Crossed kernels also hold the rows that are loaded ahead.
     most, computed = 1 + bool(body.crossed), set[Step]()
     for at, sweep in enumerate(body.sweeps[1:]):
@@ -193,5 +190,14 @@ def _held(body: Body) -> int:
         new = [step for step in sweep.steps if step not in computed]
         used = {x for step in [*new, *sweep.folds, *sweep.crossed] for x in step.operands}
         used |= {store.value for store in sweep.stores}
-        most = max(most, words(*(step.dtype for step in used & computed)))
-    return most + sum(words(*state_dtypes(fold)) for fold in body.crossed)
+        most = max(most, _words(*used & computed))
+    return most + _words(*body.crossed)
+
+
+def _words(*steps: Step) -> int:
+    """Lanes share Welford's count."""
+    total = 0
+    for step in steps:
+        dtypes = state_dtypes(step)[-2:] if step.is_fold else (step.dtype,)
+        total += sum(-(-dtype.itemsize // 4) for dtype in dtypes)
+    return total

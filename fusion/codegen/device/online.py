@@ -73,13 +73,14 @@ def merge_moments(
 def add_moments(
     count: tl.tensor, mean: tl.tensor, m2: tl.tensor, samples: tl.tuple, valid: tl.tensor
 ) -> Triple:
-    """`count` is one number for all lanes, so a lane that is not `valid` takes no later sample."""
+    """Lanes share `count`. Only a lone sample may be not `valid`, and it is that lane's last."""
     mean = tl.where(count == 0, samples[0], mean)
     count += len(samples)
-    for i in tl.static_range(len(samples)):
-        gap = tl.where(valid, samples[i] - mean, 0.0)
-        gaps = gap if i == 0 else gaps + gap
-        m2 = tl.fma(gap, gap, m2)
+    gaps = tl.where(valid, samples[0] - mean, 0.0)
+    m2 = tl.fma(gaps, gaps, m2)
+    for i in tl.static_range(1, len(samples)):
+        gaps += samples[i] - mean
+        m2 = tl.fma(samples[i] - mean, samples[i] - mean, m2)
     step = gaps * (1 / count)
     return count, mean + step, tl.fma(step * -1.0, gaps, m2)
 
