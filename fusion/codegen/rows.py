@@ -13,8 +13,8 @@ from fusion.schedule.tiles import WARP, blocks
 
 Folds = dict[Step, FoldWriter]
 
-# For each thread of four warps. Loading its weights first takes a layer norm of 65536x768 bfloat16 (72 elements)
-# from 51.0 to 49.6 µs on an H200, and one of 16384x5120 (120 elements) from 84 to 90.
+# For each thread of four warps. On an H200, loading its weights first takes a bfloat16 layer norm of
+# 65536x768 (72 elements) from 51.0 to 49.6 µs, and one of 16384x5120 (120) from 84 to 90.
 EARLY_ELEMENTS = 72
 
 

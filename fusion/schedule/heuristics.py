@@ -141,7 +141,7 @@ def _resident(work: Work, card: Card) -> Tiles:
     # Softmax of 8192x4099 float32: 67 peeled, 73 not. Of 4096x197 bfloat16: 2.5 and 2.2.
     shortest = 2048 if work.itemsize >= 4 else 64 if elements > 2**21 else 256
     peels = work.can_peel and work.reduced >= shortest
-    most = 40 // blocks(work.itemsize, 4) if families.unit(work, peels) > 1 else 16
+    most = min(128 // work.itemsize, 40) if families.unit(work, peels) > 1 else 16
     if work.reduced * work.itemsize <= 8192:  # RMS norm of 2048x2048 float32: 6.5, against 7.8
         most = min(most, 80 // work.itemsize)
     threads = card.multiprocessors * WARPS_IN_FLIGHT * WARP
@@ -152,7 +152,8 @@ def _resident(work: Work, card: Card) -> Tiles:
     rows = 2 if is_short and share >= 16 else 1
     tiles = families.resident_rows(work, lanes, 4 if lanes <= WARP else 1, peels, rows)
     # Layer norm of 4096x12288 bfloat16: 53 with 80 registers and so three programs, 61 with 86.
-    return families.crowded(work, tiles) if tiles.warps >= 8 and tiles.words(work) >= 32 else tiles
+    is_large = tiles.warps >= (8 if work.itemsize < 4 else 16) and tiles.words(work) >= 24
+    return families.crowded(work, tiles) if is_large else tiles
 
 
 def _lanes(work: Work, per_thread: int, peels: bool) -> int:
@@ -163,7 +164,7 @@ def _lanes(work: Work, per_thread: int, peels: bool) -> int:
         return tiles.reduced * tiles.pieces
 
     fewest = round_up(blocks(4 * work.reduced, 5 * per_thread))
-    side_by_side = min(round_up(work.reduced) // work.vector, 8)
+    side_by_side = min(round_up(work.reduced) // work.vector, 8 if work.is_aligned or peels else 16)
     options = (clamp(lanes, side_by_side, MAX_WARPS * WARP) for lanes in (fewest, 2 * fewest))
     return min(options, key=padded)
 
