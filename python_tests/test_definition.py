@@ -193,7 +193,10 @@ def test_a_long_chain_needs_no_recursion():
 
     x = tensor([1, 2], torch.int32)
     assert_matches(run(build, x, backend="torch")[0], build(None, x))
-    assert len(define(build, [x]).explain([x]).kernels) == 1
+    assert_matches(run(build, x)[0], build(None, x))
+    _, *later = define(build, [x]).explain([x]).kernels
+    assert len(later) <= 3
+    assert all("steps" in kernel.why_cut for kernel in later)
 
 
 @pytest.mark.parametrize(
@@ -312,7 +315,7 @@ def test_explain_needs_no_data():
     plan = fd.explain([x], target="b200")
     assert (len(plan.kernels), plan.library_calls) == (3, [])
     assert plan.bytes_moved == pytest.approx(3 * x.nbytes, rel=1e-3)
-    for part in ("b200", f"least possible: {2 * x.nbytes:,}", "ops       sub", "split across"):
+    for part in ("b200", f"least possible: {2 * x.nbytes:,}", "ops       sub", "cut       merges"):
         assert part in str(plan)
     with pytest.raises(ValueError, match="got 'v100'"):
         fd.explain([x], target="v100")

@@ -1,11 +1,15 @@
 """The text of kernels."""
 
+import re
+
+import pytest
 import torch
 
+from benchmarks.workloads import norms
 from frontend.ops.pointwise import Pointwise, PointwiseOps
 from fusion.codegen.library import complete_source
 from fusion.codegen.spellings import SPELLINGS
-from tests.helpers import centre, meta, only_kernel, plan
+from tests.helpers import centre, meta, only_kernel, plan, plan_of
 
 
 def test_every_row_of_the_table_has_a_spelling():
@@ -15,11 +19,12 @@ def test_every_row_of_the_table_has_a_spelling():
 
 
 def test_a_broadcast_kernel_reads_well():
-    source = only_kernel(lambda fd, a, b: a - b, meta(64, 512), meta(512)).source
+    kernel = only_kernel(lambda fd, a, b: a - b, meta(64, 512), meta(512))
+    source = re.sub(rf"\b{kernel.nest.named('x').tile}\b", "TILE", kernel.source)
     assert source[source.index("def ") :].splitlines() == [
         "def fused_sub(in0, in1, out0, x_size, size0):",
-        "    x_start = tl.program_id(0) * 512",
-        "    x = x_start + tl.arange(0, 512)",
+        "    x_start = tl.program_id(0) * TILE",
+        "    x = x_start + tl.arange(0, TILE)",
         "    x_mask0 = x < x_size",
         "    t0 = tl.load(in0 + x, x_mask0, other=0)",
         "    at0 = x % size0",
@@ -38,6 +43,12 @@ def test_only_called_device_functions_are_copied():
 def test_new_batch_sizes_reuse_the_code():
     codes = {only_kernel(centre, *[meta(rows, 768)] * 2).code for rows in (7, 100, 768, 4096)}
     assert len(codes) == 1
+
+
+@pytest.mark.parametrize("make", [norms.softmax, norms.layer_norm, norms.layer_norm_backward])
+def test_a_norm_reuses_its_code_for_other_large_batches(make):
+    plans = [plan_of(make((rows, 1024), torch.bfloat16)) for rows in (40000, 50001, 65536)]
+    assert len({planned.kernels[0].code for planned in plans}) == 1
 
 
 def test_the_passes_over_a_long_row_share_their_code():

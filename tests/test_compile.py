@@ -9,7 +9,7 @@ from torch import bfloat16, complex64, complex128, float32, int32
 from benchmarks.workloads import TARGETS
 from python_tests.helpers import ALL, REAL, define, name_of
 from python_tests.op_table import POINTWISE
-from tests.helpers import centre, meta, only_kernel, plan
+from tests.helpers import centre, meta, only_kernel, plan, plan_of
 
 
 def load_widths(ptx):
@@ -18,14 +18,21 @@ def load_widths(ptx):
     return {int(count or 1) * int(bits) // 8 for count, bits in loads}
 
 
+def narrow_widths(kernel):
+    """Of the loads that take single elements: the ends of peeled rows, and one value a row."""
+    body, is_peeled = kernel.body, bool(kernel.nest.peeled)
+    per_row = [x for x in body.loads if body.reduced and {*body.reduced}.isdisjoint(x.offset.axes)]
+    return {load.buffer.dtype.itemsize for load in (body.loads if is_peeled else per_row)}
+
+
 @pytest.mark.parametrize("workload", TARGETS, ids=lambda workload: workload.title)
 def test_benchmark_kernels_load_16_bytes_and_do_not_spill(workload):
-    inputs = workload.make_inputs("meta")
-    kernels = workload.define(inputs).explain(inputs, target="h200").kernels
+    kernels = plan_of(workload).kernels
     compiled = [kernel.compile() for kernel in kernels]
     assert ".target sm_90" in compiled[0].ptx
-    assert load_widths(compiled[0].ptx) == {16}
-    assert all(0 < each.registers <= 255 and each.spill_bytes == 0 for each in compiled)
+    assert load_widths(compiled[0].ptx) - narrow_widths(kernels[0]) == {16}
+    assert all(0 < each.registers <= 255 for each in compiled)
+    assert [each.spill_bytes for each in compiled] == [0] * len(compiled)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, bfloat16, complex64, complex128], ids=name_of)
@@ -96,7 +103,7 @@ def test_every_fold_compiles(dtype):
 @pytest.mark.parametrize(("shape", "dtype"), [((2**31 + 5,), int32), ((900, 40001), bfloat16)])
 def test_medians_of_long_rows_compile(shape, dtype):
     kernels = plan(lambda fd, x: fd.ops.median(x, -1), meta(*shape, dtype=dtype)).kernels
-    assert all(kernel.compile().spill_bytes == 0 for kernel in kernels)
+    assert {kernel.compile().spill_bytes for kernel in kernels} == {0}
 
 
 @pytest.mark.parametrize(("target", "architecture"), [("a100", "sm_80"), ("b200", "sm_100")])

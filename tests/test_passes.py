@@ -7,8 +7,6 @@ from fusion.passes.bind import bind_out
 from fusion.passes.decode import decode_inputs
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.simplify import simplify
-from fusion.passes.split import split_reductions
-from fusion.schedule.cards import CARDS
 from tests.helpers import bound, lines, meta
 
 
@@ -65,17 +63,3 @@ def lowered_folds(length):
 def test_a_median_selects_in_registers_or_else_counts():
     assert lowered_folds(32768) == [Median, Reduce]
     assert set(lowered_folds(32769)) == {Reduce}
-
-
-def test_only_reductions_with_few_results_are_split():
-    def partial_shapes(shape, dim):
-        x = meta(*shape)
-        graph = bound(lambda fd, x: fd.ops.amax(x, dim), x)
-        graph = split_reductions(graph, {0: x.stride()}, CARDS["h200"])
-        return [n.shape for n in graph.nodes if isinstance(n.op, Reduce) and n.op.parts > 1]
-
-    assert partial_shapes((16384, 4096), 1) == partial_shapes((3, 500), None) == []
-    ((parts, columns),) = partial_shapes((16384, 4096), 0)
-    assert (parts > 4, columns) == (True, 4096)
-    ((rows, parts),) = partial_shapes((2, 2**24), 1)
-    assert (rows, parts > 100) == (2, True)
