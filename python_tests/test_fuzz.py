@@ -1,5 +1,6 @@
 """Random graphs of views, maps, reductions and scans, on any strides, against jax.numpy."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,8 +8,11 @@ import torch
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
+from python_tests.helpers import JAX_TYPE
+from python_tests.programs.exact import MAPS
 from python_tests.programs.program import MAX_OPS, random_program
 from python_tests.programs.seeds import program_of
+from python_tests.programs.stand_in import NUMPY, version_for
 
 
 def graphs(share):
@@ -51,3 +55,12 @@ def test_numpy_stands_in_for_jax(seed):
         assert ours.dtype == theirs.dtype
         pair = (np.asarray(x.array).astype(np.complex128) for x in (ours, theirs))
         np.testing.assert_allclose(*pair, rtol=0, atol=8 * ours.error * torch.finfo(float).eps)
+
+
+def test_numpy_gives_each_map_the_dtype_that_jax_does():
+    """Later moves are chosen by it, so a wrong one leads to ops that must be refused."""
+    for op in MAPS.values():
+        for dtype in {op.computes_in(dtype) for dtype in op.dtypes}:
+            operands = [np.ones(2, JAX_TYPE[dtype])] * op.arity
+            ours = version_for(NUMPY, op.reference)(*operands)
+            assert ours.dtype == jax.eval_shape(op.reference, *operands).dtype, (op.name, dtype)
