@@ -91,6 +91,22 @@ CASES = {
         [T([1, 3])],
         [T(1), T(2), T(inf), T(inf)],
     ),
+    "no dims are all dims, or none for any and all": (
+        lambda ops, x: [ops.amax(x, []), ops.mean(x, []), ops.argmax(x, []), ops.any(x, [])],
+        [T([0, 3])],
+        [T(3), T(1.5), I(1), T([False, True], torch.bool)],
+    ),
+    "keepdim without a dim keeps the rank": (
+        lambda ops, x: [*ops.aminmax(x, keepdim=True), ops.sum(x, keepdim=True)],
+        [T([[1, 2], [3, 5]])],
+        [T([[1]]), T([[5]]), T([[11]])],
+    ),
+    "narrow ints are summed in Int": (
+        lambda ops, u: [ops.sum(u), ops.prod(u), ops.any(u), ops.all(u)],
+        [T([200, 200, 2], uint8)],
+        [I(402), I(80000), T(1, uint8), T(1, uint8)],
+    ),
+    "var corrects by one unless told": (lambda ops, x: ops.var(x, [0]), [T([1, 3])], [T(2)]),
     "exp2 reaches the subnormals": (
         lambda ops, x: [ops.exp2(x), 2**x],
         [T([-130])],
@@ -326,6 +342,17 @@ def test_variance_neither_cancels_nor_counts_padding(middle, step):
 
     expected = [T(2 / 3 * step**2), T([-(1.5**0.5), 0, 1.5**0.5])]
     check(build, [T([middle - step, middle, middle + step])], expected, ulps=2)
+
+
+def test_gelu_is_exact_unless_told():
+    expected = [T([0.8413447]), T([0.8411920])]
+    check(lambda fd, x: [fd.ops.gelu(x), fd.ops.gelu(x, "tanh")], [T([1])], expected, ulps=2)
+
+
+@pytest.mark.parametrize("op", ["amax", "aminmax", "argmin", "median", "softmax"])
+def test_a_0d_tensor_has_no_dim_1(op):
+    with pytest.raises(DimensionError, match=f"^{op}: "):
+        run(lambda fd, x: getattr(fd.ops, op)(x, 1), T(2.5))
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=name_of)

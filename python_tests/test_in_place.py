@@ -174,6 +174,7 @@ VIEWS = {
     "interleaved": lambda m: (m[:, ::2], m[:, 1::2]),
     "narrower dtype": lambda m: (m, m.view(torch.int16).flatten()[: m.numel()].view(m.shape)),
 }
+BROADCAST_VIEWS = ("first row", "one element")
 
 
 @pytest.mark.parametrize("views", VIEWS)
@@ -187,6 +188,28 @@ def test_a_destination_may_overlap_another_input(views, backend):
     (returned,) = run(build, a, b, backend=backend)
     assert_matches(a, expected)
     assert_matches(returned, old_b)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("views", [name for name in VIEWS if name not in BROADCAST_VIEWS])
+def test_a_reduction_reads_the_old_values_of_an_overlapping_input(views, dim, schedule):
+    a, b = VIEWS[views](whole_numbers(26, 26, dtype=torch.int32))
+    expected = (a + 2 * b - b.sum(dim, keepdim=True)).int()
+    run(into_first(lambda ops, a, b: a + 2 * b - ops.sum(b, dim, True)), a, b)
+    assert_matches(a, expected)
+
+
+def test_rows_and_columns_read_the_old_values(schedule):
+    def build(fd, x, first_row):
+        fd.add_output(x * first_row - fd.ops.sum(x, 1, True), alias_input=x)
+        return fd.ops.sum(x, 0)
+
+    for start in (1, 0):  # the row lies before the destination, then within it
+        memory = whole_numbers(27, 41)
+        x, row = memory[start:], memory[0]
+        expected = x * row - x.sum(1, keepdim=True), x.sum(0)
+        for result, wanted in zip([x, *run(build, x, row)], expected, strict=True):
+            assert_matches(result, wanted)
 
 
 def test_overlap_is_looked_at_on_every_call(backend):
