@@ -1,10 +1,12 @@
-"""What only a GPU shows: large inputs, races, streams and memory."""
+"""What only a GPU shows: large inputs, races, streams, memory and tuning."""
 
 import pytest
 import torch
 
+from benchmarks.workloads import checks, norms
 from fusion import FusionError
 from python_tests.helpers import (
+    DEVICE,
     LAYOUTS,
     REAL,
     assert_matches,
@@ -15,6 +17,7 @@ from python_tests.helpers import (
     random_tensor,
     run,
 )
+from python_tests.large_workloads import LARGE_WORKLOADS, SCANS
 
 pytestmark = needs_gpu
 
@@ -59,12 +62,101 @@ def test_several_wide_outputs_of_an_odd_narrow_input(wide, layout):
             assert_matches(result, wanted)
 
 
+def check_in_float64(workload, inputs, results):
+    checks.close(workload.torch, [x.double() for x in inputs], results)
+
+
+@pytest.mark.parametrize("workload", LARGE_WORKLOADS, ids=lambda workload: workload.title)
+def test_large_norms_and_scans_are_right_and_repeat(workload):
+    inputs = workload.make_inputs(DEVICE)
+    fd = workload.define(inputs)
+    results = fd.execute(inputs)
+    check_in_float64(workload, inputs, results)
+    for _ in range(3):
+        for first, again in zip(results, fd.execute(inputs), strict=True):
+            bits = torch.int16 if first.itemsize == 2 else torch.int32
+            assert torch.equal(first.view(bits), again.view(bits))
+
+
+@pytest.mark.parametrize(("shape", "dim"), SCANS, ids=str)
+def test_long_scans_of_ints_are_exact(shape, dim):
+    def build(fd, x):
+        walk = fd.ops.cumsum(x, dim)
+        return walk, fd.ops.cummax(walk, dim)
+
+    x = random_tensor(shape, torch.int64)
+    walk, highest = run(build, x)
+    assert torch.equal(walk, x.cumsum(dim))
+    assert torch.equal(highest, walk.cummax(dim).values)
+
+
+@pytest.mark.parametrize("shape", SHAPES[2:], ids=str)
+def test_special_values_in_long_rows(shape):
+    x = random_tensor((shape[0] + 3, shape[1]), torch.float32)
+    x[0, :-5], x[1], x[2, 7], x[3, -1] = -torch.inf, -torch.inf, torch.inf, torch.nan
+    results = run(lambda fd, x: [fd.ops.softmax(x, 1), fd.ops.logsumexp(x, 1)], x)
+    results += run(lambda fd, x: fd.ops.var(x, [1]), x)
+    x = x.double()
+    for result, exact in zip(results, [x.softmax(1), x.logsumexp(1), x.var(1)], strict=True):
+        bound = checks.ARITHMETIC * torch.finfo(torch.float32).eps
+        torch.testing.assert_close(result.double(), exact, rtol=bound, atol=0, equal_nan=True)
+
+
+@pytest.fixture
+def timings(monkeypatch, tmp_path):
+    """An empty folder for tuning records, and the number of candidates of each timing."""
+    from fusion.runtime import tuning  # imports the CUDA driver
+
+    counts, time = [], tuning.time_on_stand_ins
+
+    def counted(trials, device):
+        counts.append(len(trials))
+        return time(trials, device)
+
+    monkeypatch.setenv("FUSION_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tuning, "time_on_stand_ins", counted)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [norms.softmax((2000, 1001), torch.bfloat16), norms.rms_norm_backward((4096, 256), torch.half)],
+    ids=lambda workload: workload.title,
+)
+def test_tuned_results_are_right_and_a_second_definition_times_nothing(workload, timings, tmp_path):
+    inputs = workload.make_inputs(DEVICE)
+    results = workload.define(inputs).execute(inputs, tune=True)
+    check_in_float64(workload, inputs, results)
+    first_timings = timings.copy()
+    assert len(first_timings) == len(list((tmp_path / "tuned").iterdir())) > 0
+    assert all(map(torch.equal, results, workload.define(inputs).execute(inputs, tune=True)))
+    assert timings == first_timings
+
+
+def test_tuning_writes_in_place_once_and_draws_no_random_numbers(timings):
+    def build(fd, x):
+        fd.add_output(x + 1, alias_input=x)
+        return 2 * x
+
+    x = random_tensor((1000, 1001), torch.int32)
+    old, out, state = x.clone(), torch.empty_like(x), torch.cuda.get_rng_state()
+    run(build, x, out=[out], tune=True)
+    assert timings
+    assert torch.equal(x, old + 1)
+    assert torch.equal(out, 2 * old)
+    assert torch.equal(torch.cuda.get_rng_state(), state)
+
+
 def test_more_than_2_to_the_31_elements():
     x = torch.zeros(2**31 + 8, dtype=torch.uint8, device="cuda")
     x[2**30 :], x[-1] = 5, 9
-    plus_one, top, *median = run(lambda fd, x: [x + 1, fd.ops.amax(x), *fd.ops.median(x, 0)], x)
+
+    def build(fd, x):
+        return x + 1, fd.ops.amax(x), fd.ops.argmax(x), *fd.ops.median(x, 0)
+
+    plus_one, *folds = run(build, x)
     assert torch.equal(plus_one, x + 1)
-    assert [value.item() for value in (top, *median)] == [9, 5, 2**30]
+    assert [value.item() for value in folds] == [9, 2**31 + 7, 5, 2**30]
 
 
 def test_nothing_is_allocated_but_the_outputs():
