@@ -115,13 +115,11 @@ def _crossed(work: Work, card: Card) -> Tiles:
         tiles = families.resident_rows(work, lanes, 4)
         return replace(tiles, kept=round_up(work.kept))
     if not work.is_aligned:  # nothing is loaded ahead, so more warps must hide the wait
-        is_short = lanes < WARP
-        tiles = families.resident_rows(
-            work,
-            max(lanes, round_up(work.reduced) // 8) if is_short else lanes,
-            4 if is_short else 1,
-        )
-        return replace(tiles, parts=families.wave(tiles, card, 16 if is_short else 8))
+        if lanes < WARP:
+            tiles = families.resident_rows(work, max(lanes, round_up(work.reduced) // 8), 4)
+            return replace(tiles, parts=families.wave(tiles, card, 16))
+        tiles = families.resident_rows(work, lanes, 1)
+        return replace(tiles, parts=families.wave(tiles, card, 8))
     tiles = families.resident_rows(work, lanes, 1, rows=2 if work.reduced <= 8 * lanes else 1)
     is_busy = tiles.warps == 1 and (work.itemsize < 4 or work.reduced < 256)
     return families.loaded_ahead(work, tiles, card, 8 if is_busy else 4, BYTES_AHEAD)
