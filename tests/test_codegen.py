@@ -21,14 +21,15 @@ def test_every_row_of_the_table_has_a_spelling():
 def test_a_broadcast_kernel_reads_well():
     kernel = only_kernel(lambda fd, a, b: a - b, meta(64, 512), meta(512))
     source = re.sub(rf"\b{kernel.nest.named('x').tile}\b", "TILE", kernel.source)
-    assert source[source.index("def ") :].splitlines() == [
-        "def fused_sub(in0, in1, out0, x_size, size0):",
+    assert source[source.index("def fused") :].splitlines() == [
+        "def fused_sub(in0, in1, out0, x_size, inverse0, shift0, size0):",
         "    x_start = tl.program_id(0) * TILE",
         "    x = x_start + tl.arange(0, TILE)",
         "    x_mask0 = x < x_size",
         "    t0 = tl.load(in0 + x, x_mask0, other=0)",
-        "    at0 = x % size0",
-        "    t1 = tl.load(in1 + at0, x_mask0, other=0)",
+        "    q0 = quotient(x, 4, inverse0, shift0)",
+        "    rest0 = x - q0 * size0",
+        "    t1 = tl.load(in1 + rest0, x_mask0, other=0)",
         "    t2 = t0 - t1",
         "    tl.store(out0 + x, t2, x_mask0)",
     ]

@@ -56,4 +56,5 @@ def _distinct_bytes(loads: Iterable[Access]) -> int:
 
 
 def _arithmetic(body: Body) -> int:
-    return sum(count_points(step.axes) for step in body.steps)
+    """Parts share the elements out, so they add none."""
+    return sum(count_points(step.axes.difference(body.part)) for step in body.steps)

@@ -79,6 +79,7 @@ def loaded_ahead(work: Work, tiles: Tiles, card: Card, warps_in_flight: int, nby
 
 
 def _loop_registers(work: Work, per_piece: int, pieces: int) -> int:
-    """For a thread's states and the loads of one step, with room to convert those."""
+    """For a thread's states, one step's loads with room to convert them, and a long body."""
     loads = pieces * blocks(per_piece * work.itemsize, 4)
-    return clamp(round_up(per_piece * work.states + loads * 5 // 2), 64, 256)
+    words = per_piece * work.states + loads * 5 // 2 + work.steps // 64 * SPARE_REGISTERS
+    return clamp(round_up(words), 64, 256)
