@@ -28,7 +28,9 @@ def assert_within_one_ulp(result, exact, x):
 
 
 def sigmoid(x):
-    return torch.nn.functional.logsigmoid(x).exp()
+    """As in torch, 0 where exp(-x) overflows a float32."""
+    overflows = (-x).exp() > torch.finfo(torch.float32).max
+    return torch.where(overflows, 0, torch.nn.functional.logsigmoid(x).exp())
 
 
 def gelu(x):

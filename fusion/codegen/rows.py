@@ -47,9 +47,8 @@ class RowWriter:
         """`crossed` has the column folds of each piece."""
         body, steps = self._body, self._steps
         per_row = [s for s in body.steps if not body.is_swept(s) and s not in body.late]
-        if pieces and body.sweeps[-1].stores and not body.crossed:
-            # Memory takes the stores 3% faster (H200) when they leave the cache before the loads.
-            steps.evictions = dict.fromkeys(filter(self._is_streamed, body.loads), "evict_last")
+        if pieces and not body.crossed:
+            steps.evictions = self._read_once()
         if self._is_light():
             for sweep in body.sweeps:
                 self._load(sweep, pieces)
@@ -163,14 +162,19 @@ class RowWriter:
     def _evictions(self, level: int) -> dict[Access, str]:
         """Ask the cache to keep the rows that a later sweep reads, and nothing else."""
         sweeps = self._body.sweeps
-        if len(sweeps) + self._nest.first_sweep == 1:
-            return {}
+        if len(sweeps) == 1:
+            return self._read_once()
         later = {load for sweep in sweeps[level + 1 :] for load in sweep.loads}
         is_last = level == len(sweeps) - 1 and not sweeps[level].folds
         return {
             access: "evict_last" if access in later else "evict_first" * is_last
             for access in filter(self._is_streamed, self._body.accesses)
         }
+
+    def _read_once(self) -> dict[Access, str]:
+        """An H200 writes rows 3% faster when the stores leave its cache before the loads do."""
+        loads = self._body.loads if self._body.sweeps[-1].stores else ()
+        return dict.fromkeys(filter(self._is_streamed, loads), "evict_last")
 
     def _is_streamed(self, access: Access) -> bool:
         return set(self._body.kept) <= set(access.offset.axes)

@@ -9,6 +9,7 @@ from fusion.schedule.work import Work
 # Each piece repeats a kernel's text.
 MAX_PIECES = 8
 MAX_REPEATED_STEPS = 1200
+LONG_BODY = 100  # steps; not swept. Such a loop needs registers for its terms more than for loads.
 # For addresses and arithmetic. Layer norm of 16384x5120 bfloat16 on an H200 takes 89 µs with 24,
 # and 82 with 40.
 SPARE_REGISTERS = 32
@@ -35,7 +36,7 @@ def resident_rows(work: Work, lanes: int, warps: int, peels: bool = False, rows:
 
 def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> Tiles:
     """A program takes one row, and a thread makes so many accesses of 16 bytes in each step."""
-    pieces = most_pieces(work, accesses)
+    pieces = most_pieces(work, min(accesses, 2) if work.steps > LONG_BODY else accesses)
     registers = _loop_registers(work, work.vector, pieces)
     warps = clamp(REGISTERS // WARP // registers, 1, warps)
     return Tiles(1, WARP * warps * work.vector, warps, pieces, peels=peels, registers=registers)
@@ -75,11 +76,13 @@ def loaded_ahead(work: Work, tiles: Tiles, card: Card, warps_in_flight: int, nby
     """Programs take resident rows by turns, with so many bytes in flight on a multiprocessor."""
     parts = wave(tiles, card, warps_in_flight)
     step = parts // card.multiprocessors * tiles.kept * work.reduced * work.read_bytes
-    return replace(tiles, parts=parts, stages=1 + clamp(blocks(nbytes, max(step, 1)), 2, 5))
+    return replace(tiles, parts=parts, stages=1 + clamp(round(nbytes / max(step, 1)), 2, 5))
 
 
 def _loop_registers(work: Work, per_piece: int, pieces: int) -> int:
     """For a thread's states, one step's loads with room to convert them, and a long body."""
     loads = pieces * blocks(per_piece * work.itemsize, 4)
-    words = per_piece * work.states + loads * 5 // 2 + work.steps // 64 * SPARE_REGISTERS
+    words = (
+        per_piece * work.states + loads * 5 // 2 + (work.steps > LONG_BODY) * 2 * SPARE_REGISTERS
+    )
     return clamp(round_up(words), 64, 256)

@@ -18,6 +18,7 @@ from fusion.schedule.tiles import (
 from fusion.schedule.work import Work
 
 MAX_WARPS = 16
+LINE = 128  # bytes, of the cache
 # a + b.T of 8192x8192 float32: 186, at the floor. Eight other tiles were no faster.
 TRANSPOSE_TILE = 64
 # On each multiprocessor. aminmax of all 9001x7001 bfloat16: 33 with 32, 42 with 16.
@@ -27,8 +28,9 @@ WARPS_IN_FLIGHT = 32
 LONGEST_RESIDENT = 16384
 # A merge costs about as much as so many steps of a loop, each of which waits for its loads.
 STEPS_WORTH_A_SPLIT = 4
-# On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60.
-BYTES_AHEAD = 48 * 1024
+# On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60
+# and 131 with 80.
+BYTES_AHEAD = 58 * 1024
 # Medians of 9: 49 with a row a thread, 1115 resident. The code grows with the square of the
 # length, and 64-bit values compile several times slower, so they stop at half of it.
 UNROLLED_SELECTION = 32
@@ -78,8 +80,8 @@ def _unrolled(work: Work, card: Card) -> Tiles:
 
 
 def _has_many_columns(work: Work, card: Card) -> bool:
-    """Whether four warps on each multiprocessor can take 16 bytes of columns a thread."""
-    return work.columns >= WARP and work.kept >= card.multiprocessors * 4 * WARP * work.vector // 2
+    """Whether programs that are a line of the cache wide would be more than one wave."""
+    return work.columns >= WARP and work.kept * work.itemsize > card.multiprocessors * 4 * LINE
 
 
 def _selection(work: Work) -> Tiles:
@@ -131,7 +133,18 @@ def _rows(work: Work, card: Card) -> Tiles:
     # Scan of 20000x3001 bfloat16: 84 on one warp, 169 on eight.
     if work.scans and not work.is_aligned and work.kept >= card.multiprocessors * 8:
         return families.looped_rows(work, 1, 2) if work.reduced > 1024 else _resident(work, card)
-    return _resident(work, card) if work.reduced <= longest else _looped_rows(work, card)
+    if work.reduced <= longest:
+        return _resident(work, card)
+    # Too long for L2, but not for registers. RMS norm of 4096x32768 float32: 261, looped 280.
+    is_heavy = work.reduced * work.read_bytes >= 96_000 and work.kept >= card.multiprocessors
+    if (
+        work.sweeps > 1
+        and work.is_aligned
+        and is_heavy
+        and work.reduced * work.held <= RESIDENT_WORDS
+    ):
+        return families.crowded(work, families.resident_rows(work, 32 * WARP, 32))
+    return _looped_rows(work, card)
 
 
 def _resident(work: Work, card: Card) -> Tiles:
@@ -177,10 +190,13 @@ def _looped_rows(work: Work, card: Card) -> Tiles:
     elif work.kept >= card.multiprocessors:
         # The rows in flight must stay in L2 for the next sweep, so longer ones take more warps.
         # RMS norm of 4096x32768 bfloat16: 131 on 16 warps, 161 on 8.
-        warps = 8 if row_bytes < 56_000 else 16 if row_bytes < 240_000 else 32
-        return families.looped_rows(work, warps, 4, work.can_peel)
+        # 32 warps are alone on their multiprocessor, so nothing hides a ragged end.
+        steps, rest = divmod(work.reduced, 2 * 32 * WARP * work.vector)
+        if row_bytes >= (240_000 if rest else 120_000):
+            return families.looped_rows(work, 32, clamp(steps, 2, 4), work.can_peel)
+        return families.looped_rows(work, 8 if row_bytes < 56_000 else 16, 4, work.can_peel)
     else:
-        warps = MAX_WARPS
+        warps = 8
     accesses = 2 if work.sweeps > 1 and work.read_bytes > work.itemsize else 4
     return _filled(work, families.looped_rows(work, warps, accesses, work.can_peel), card)
 
@@ -200,14 +216,14 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
         unit == 1 and work.columns >= 16 * WARP and elements > 2**22
     ):
         return _filled(work, families.columns(work, 4 * WARP * unit, 4, 8), card)
-    width = min(round_up(work.columns), 128 // work.itemsize)
+    width = min(round_up(work.columns), LINE // work.itemsize)
     if elements <= 2**19 or not work.can_split:
         # Time is latency here: many narrow programs, whose threads make few loads each.
         spread = round_up(work.kept // card.multiprocessors) // 2
-        width = clamp(spread, min(width, 32 // work.itemsize), width)
-        warps = clamp(round_up(width * work.reduced // (WARP * unit * 4)), 1, MAX_WARPS)
-        return families.columns(work, width, warps, 4)
-    # A line of the cache wide: within 5% of the best on 23 of 26 channels-last norms and sums.
+        width = clamp(spread, min(width, (32 if spread else 16) // work.itemsize), width)
+        warps = clamp(round_up(width * work.reduced // (WARP * unit * 2)), 1, MAX_WARPS)
+        return families.columns(work, width, warps, 8)
+    # Channels-last batch norm of 128x1024x14x14 bfloat16: 43.5, and 45 to 50 with other tiles.
     return _filled(work, families.columns(work, width, 4, 8), card)
 
 

@@ -48,7 +48,8 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     whole = blocks(work.reduced, tile)
     if work.crossed:
         parts = min(wish.parts, blocks(work.kept, kept))
-        ahead = SHARED_BYTES // max(kept * tile * whole * work.read_bytes, 1)
+        step = max(kept * tile * whole * work.read_bytes, 1)
+        ahead = SHARED_BYTES // step if kept * parts < work.kept else 0
         return Tiles(kept, tile, wish.warps, whole, parts, stages=min(wish.stages, 1 + ahead))
     if work.selects:
         return Tiles(kept, tile, wish.warps, whole)
