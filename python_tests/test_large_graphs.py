@@ -71,3 +71,20 @@ def test_a_deep_chain(name):
 
     x = random_tensor((6, 35), torch.int64)
     check_kernels(build, [x], run(build, x, backend="torch"))
+
+
+@pytest.mark.parametrize("count", [12, 60])
+def test_an_optimiser_step_reads_old_values_only(count):
+    def build(fd, step, *tensors):
+        fd.add_output(step + 1, alias_input=step)
+        for weight, momentum in zip(tensors[::2], tensors[1::2], strict=True):
+            fd.add_output(3 * momentum + weight, alias_input=momentum)
+            fd.add_output(weight - step * momentum, alias_input=weight)
+        return []
+
+    step, tensors = random_tensor((), torch.int64), vectors(2 * count)
+    old_step, weights, momenta = step.clone(), torch.stack(tensors[::2]), torch.stack(tensors[1::2])
+    assert run(build, step, *tensors) == []
+    assert_matches(step, old_step + 1)
+    assert_matches(torch.stack(tensors[::2]), weights - old_step * momenta)
+    assert_matches(torch.stack(tensors[1::2]), 3 * momenta + weights)

@@ -117,3 +117,10 @@ def test_a_constant_row_normalises_to_zero(schedule):
     x = along(1, torch.tensor([[0.0], [3], [-65536]]).expand(3, LENGTH), float32)
     (result,) = run_online(lambda fd, x: fd.ops.layer_norm(x, [LENGTH]), "moments", x)
     assert_matches(result, torch.zeros_like(x))
+
+
+def test_a_first_sample_near_overflow_is_squared_once(schedule):
+    x = torch.zeros(3, LENGTH)
+    x[:, 0] = 1.5e19
+    x = along(1, x, float32)
+    assert_close(*run_online(lambda fd, x: fd.ops.var(x, [1]), "moments", x), x.double().var(1), 8)

@@ -59,7 +59,8 @@ def test_scan(name, dtype, schedule):
     if ulps and dtype in FLOATS + COMPLEX:
         scale = scanned(combine, abs(to_jax(x)), dim)
         tolerance = {"ulps": 1 if dtype in REDUCED else ulps, "scale": scale}
-    expected = [scanned(combine, to_jax(x), dim)]
+    counts = dtype == torch.bool and name in ("cumsum", "cumprod")
+    expected = [scanned(combine, to_jax(x.long() if counts else x), dim)]
     check(lambda fd, x: getattr(fd.ops, name)(x, dim), [x], expected, **tolerance)
 
 

@@ -175,6 +175,20 @@ def test_channels_last_survives_a_normalisation():
     assert_matches(result, bias[:, None, None] + x - x.amax((0, 2, 3), True))
 
 
+def test_channels_last_survives_resampling():
+    def build(fd, x):
+        ops = fd.ops
+        shuffled = ops.permute(ops.reshape(x, [2, 2, 2, 2, 4, 4]), [0, 1, 4, 2, 5, 3])
+        repeated = ops.broadcast_in_dim(x, [2, 8, 4, 2, 4, 2], [0, 1, 2, 4])
+        return ops.reshape(shuffled, [2, 2, 8, 8]), ops.reshape(repeated, [2, 8, 8, 8])
+
+    x = random_tensor((2, 8, 4, 4), torch.float32).to(memory_format=torch.channels_last)
+    expected = torch.pixel_shuffle(x, 2), torch.nn.functional.interpolate(x, scale_factor=2)
+    for result, wanted in zip(run(build, x), expected, strict=True):
+        assert result.is_contiguous(memory_format=torch.channels_last)
+        assert_matches(result, wanted)
+
+
 @each_backend
 def test_sizes_may_come_from_scalar_inputs(backend):
     def build(fd, x, rows, start, width):

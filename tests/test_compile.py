@@ -111,3 +111,15 @@ def test_other_cards(target, architecture):
     inputs = [meta(64, 1024, dtype=float32)] * 2
     (kernel,) = define(centre, inputs).explain(inputs, target).kernels
     assert f".target {architecture}" in kernel.compile().ptx
+
+
+@pytest.mark.parametrize("width", [3072, 5120, 8192])
+def test_rows_loaded_ahead_fit_the_shared_memory_of_every_card(width):
+    def build(fd, x, scale, shift):
+        z = x * scale + shift
+        return fd.ops.sum(z, [0, 1]), fd.ops.sum(z, 2)
+
+    inputs = meta(16, 1024, width, dtype=bfloat16), meta(16, 1, width), meta(16, 1, width)
+    kernels = plan(build, *inputs).kernels
+    assert kernels[0].body.crossed
+    assert kernels[0].compile().shared_bytes <= 99 * 1024

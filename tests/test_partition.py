@@ -156,3 +156,53 @@ def test_every_cut_of_random_graphs_is_explained(schedule):
             assert_each_cut_is_explained(planned)
             cuts += len(planned.kernels) - 1
     assert cuts > 10
+
+
+def adam(fd, rate, *tensors):
+    for at in range(0, len(tensors), 4):
+        weight, grad, mean, square = tensors[at : at + 4]
+        new_mean, new_square = mean * 0.9 + grad * 0.1, square * 0.99 + grad * grad * 0.01
+        fd.add_output(weight - rate * new_mean / fd.ops.sqrt(new_square), alias_input=weight)
+        fd.add_output(new_mean, alias_input=mean)
+        fd.add_output(new_square, alias_input=square)
+    return []
+
+
+@pytest.mark.parametrize("count", [25, 50])
+def test_cuts_fall_between_the_updates_of_parameters(count):
+    planned = plan(adam, meta(), *[meta(1024, 1024) for _ in range(4 * count)])
+    assert planned.bytes_moved == pytest.approx(planned.least_bytes, rel=0.001)
+    assert planned.kernels[0].compile().spill_bytes == 0
+
+
+def test_many_reductions_need_no_kernel_that_only_copies():
+    planned = plan(lambda fd, *xs: [fd.ops.sum(x, 1) for x in xs], *[meta(64, 100)] * 120)
+    assert all(kernel.body.folds for kernel in planned.kernels)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda fd, x: fd.ops.sum(fd.ops.log_softmax(x, 1)),
+        lambda fd, x: [y := fd.ops.layer_norm(x, [4096]), fd.ops.amax(abs(y))],
+    ],
+)
+def test_a_total_of_normalised_rows_starts_in_their_kernel(function):
+    planned = plan(function, meta(8192, 4096))
+    assert planned.bytes_moved == pytest.approx(planned.least_bytes, rel=0.01)
+
+
+def test_a_long_chain_of_looped_sweeps_is_cut():
+    def build(fd, x):
+        for _ in range(32):
+            x = fd.ops.softmax(x, 1)
+        return x
+
+    assert max(kernel.source.count("\n") for kernel in plan(build, meta(512, 50001)).kernels) < 1200
+
+
+def test_more_column_sums_than_a_thread_has_registers():
+    def build(fd, x):
+        return [*(fd.ops.sum(x * (at + 2.0), 0) for at in range(64)), fd.ops.sum(x, 1)]
+
+    assert_each_cut_is_explained(plan(build, meta(10000, 64, dtype=torch.float64)))

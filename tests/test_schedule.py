@@ -134,3 +134,17 @@ def test_the_gpu_tests_reach_every_schedule():
         *("peeled resident", "peeled looped", "peeled split"),
         *("looped scan", "split scan", "column scan"),
     }
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda fd, x: fd.ops.sum(x, 0), meta(131072, 4)),
+        (
+            lambda fd, x: fd.ops.cumsum(x, 0) / fd.ops.sum(x, 0, True),
+            meta(5120, 1025, dtype=torch.complex128),
+        ),
+    ],
+)
+def test_tall_inputs_spread_over_the_card(function, x):
+    assert plan(function, x).kernels[0].nest.programs >= 32

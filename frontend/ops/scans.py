@@ -1,5 +1,7 @@
 """Running sums, products and extremes."""
 
+import torch
+
 from frontend.arguments import as_int, wrap_dim
 from frontend.dtypes import DATA_TYPES, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
@@ -10,11 +12,11 @@ from frontend.values import Operand, TensorView
 
 class ScanOps(OpFamily):
     def cumsum(self, arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
-        """Each element plus all before it along `dim`, and `init`. Ints are not widened."""
+        """Each element plus all before it along `dim`, and `init`. Only Bool is widened."""
         return self._scan("cumsum", "add", arg, dim, init)
 
     def cumprod(self, arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
-        """Each element times all before it along `dim`, and `init`. Ints are not widened."""
+        """Each element times all before it along `dim`, and `init`. Only Bool is widened."""
         return self._scan("cumprod", "mul", arg, dim, init)
 
     def cummin(self, arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
@@ -31,6 +33,8 @@ class ScanOps(OpFamily):
         build, node = self._builder(op), self._tensor_node(op, arg)
         if combine in ("minimum", "maximum"):
             check_real(op, node)
+        elif node.dtype == torch.bool:
+            node = build.cast(node, torch.int64)
         dim = wrap_dim(op, as_int(op, "dim", dim), arg.ndim)
         result = build.scan(combine, build.cast(node, arithmetic_dtype(node.dtype)), dim)
         if init is not None:

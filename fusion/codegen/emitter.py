@@ -4,16 +4,16 @@ from fusion.codegen.folds import FoldWriter
 from fusion.codegen.library import complete_source
 from fusion.codegen.rows import RowWriter
 from fusion.codegen.signature import KernelCode, Source
-from fusion.codegen.steps import StepWriter
+from fusion.codegen.steps import Overwritten, StepWriter
 from fusion.schedule.body import Body
 from fusion.schedule.nest import Loop, Nest
 
 MAX_OPS_IN_NAME = 4
 
 
-def emit(body: Body, nest: Nest, in_place: bool) -> tuple[KernelCode, tuple[Source, ...]]:
-    """The code, and the source of each parameter. `in_place` says that stores hit what is read."""
-    steps = StepWriter(body, nest, in_place)
+def emit(body: Body, nest: Nest, overwritten: Overwritten) -> tuple[KernelCode, tuple[Source, ...]]:
+    """The code, and the source of each parameter."""
+    steps = StepWriter(body, nest, overwritten)
     _write_kernel(steps)
     parameters, sources = steps.signature.ordered()
     name = "_".join(["fused", *(body.ops[:MAX_OPS_IN_NAME] or ["copy"])])

@@ -7,7 +7,7 @@ from fusion.codegen.folds import FoldWriter
 from fusion.codegen.spellings import Parts
 from fusion.codegen.steps import StepWriter
 from fusion.codegen.writer import Scope
-from fusion.schedule.body import Access, Accumulate, Running, Step, Sweep
+from fusion.schedule.body import Access, Running, Step, Sweep
 from fusion.schedule.nest import Loop, Role
 from fusion.schedule.tiles import WARP, blocks
 
@@ -121,13 +121,12 @@ class RowWriter:
                         piece[step] = scans[step].scan()
                     self._steps.compute([step])
         for fold, writer in folds.items():
-            if not _is_median(fold):
+            if not fold.is_median:
                 writer.add(pieces)
         for piece, writers in zip(pieces, crossed, strict=False):
             for fold in sweep.crossed:
                 writers[fold].add([piece])
-        if sweep.stores:
-            self._steps.wait_for_reads()
+        self._steps.wait_for_reads(sweep.stores)
         for piece in pieces:
             with self._text.scope(piece):
                 self._steps.store(sweep.stores)
@@ -138,7 +137,7 @@ class RowWriter:
         if self._rims:
             self._write_tiles(sweep, self._rims, rims, {})
         for fold, writer in folds.items():
-            if _is_median(fold):
+            if fold.is_median:
                 self._text.known[fold] = writer.median(pieces)
                 continue
             rim: Parts = ()
@@ -225,7 +224,3 @@ class RowWriter:
             mask = f"{at} < tl.where({side} < {vector}, r_shift, {size})"
             address.define_mask(loop, f"({mask}) & (part == 0)" if self._part else mask)
         return rim
-
-
-def _is_median(fold: Step) -> bool:
-    return isinstance(fold.op, Accumulate) and fold.op.kind == "median"

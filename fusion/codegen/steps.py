@@ -1,6 +1,6 @@
 """Writes the steps and stores that need no other element of their tile."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 
@@ -15,12 +15,15 @@ from fusion.schedule.body import Access, Body, Component, Inside, Step, Store, l
 from fusion.schedule.indexing import Linear
 from fusion.schedule.nest import Nest
 
+Overwritten = Mapping[Store, Sequence[Step]]  # the loads of the memory that each store writes
+STORES_AT_ONCE = 8
+
 
 class StepWriter:
     """Keeps each step's names in the writer's scope."""
 
-    def __init__(self, body: Body, nest: Nest, in_place: bool) -> None:
-        self.body, self.nest, self._in_place = body, nest, in_place
+    def __init__(self, body: Body, nest: Nest, overwritten: Overwritten) -> None:
+        self.body, self.nest, self._overwritten = body, nest, overwritten
         self.text, self.signature = Writer(), Signature()
         self.address = Addressing(body, nest, self.text, self.signature)
         self.evictions: dict[Access, str] = {}
@@ -41,8 +44,8 @@ class StepWriter:
             else:
                 known[step] = self.text.assign("t", self._spell(step), suffixes_of(step.dtype))
 
-    def wait_for_reads(self) -> None:
-        if self._in_place:
+    def wait_for_reads(self, stores: Sequence[Store]) -> None:
+        if any(self._overwritten[store] for store in stores):
             self.text.line("tl.debug_barrier()  # other threads may still read these elements")
 
     def store(self, stores: Sequence[Store]) -> None:
@@ -52,11 +55,12 @@ class StepWriter:
 
     def compute_and_store(self, stores: Sequence[Store]) -> None:
         """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""
-        batch = max(len(stores), 1) if self._in_place else 8
-        for start in range(0, len(stores), batch):
-            self.compute(store.value for store in stores[start : start + batch])
-            self.wait_for_reads()
-            self.store(stores[start : start + batch])
+        for start in range(0, len(stores), STORES_AT_ONCE):
+            batch = stores[start : start + STORES_AT_ONCE]
+            self.compute(store.value for store in batch)
+            self.compute(load for store in batch for load in self._overwritten[store])
+            self.wait_for_reads(batch)
+            self.store(batch)
 
     def _spell(self, step: Step) -> str:
         match step.op:

@@ -8,12 +8,13 @@ from frontend.ir import Graph
 from fusion.codegen.emitter import emit
 from fusion.passes.cheapen import cheapen
 from fusion.passes.decode import decode_inputs
+from fusion.passes.nest_folds import nest_folds
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.simplify import share_equal_nodes, simplify
 from fusion.runtime.call import Call
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel, Plan
 from fusion.schedule.cards import Card
-from fusion.schedule.hazards import Overlaps, defer_unsafe_writes, reads_what_it_writes
+from fusion.schedule.hazards import Overlaps, defer_unsafe_writes, overwritten_loads
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
 from fusion.schedule.partition import partition
 from fusion.schedule.scheduler import Schedulable, Stage
@@ -64,11 +65,11 @@ def _lower(call: Call, overlaps: Overlaps) -> Graph:
         conjugated={position for position, facts in call.tensors.items() if facts.is_conj},
         negated={position for position, facts in call.tensors.items() if facts.is_neg},
     )
-    return share_equal_nodes(lower_order_statistics(cheapen(simplify(graph))))
+    return share_equal_nodes(lower_order_statistics(cheapen(nest_folds(simplify(graph)))))
 
 
 def make_kernel(stage: Stage, overlaps: Overlaps, card: Card) -> Kernel:
-    code, sources = emit(stage.body, stage.nest, reads_what_it_writes(stage.body, overlaps))
+    code, sources = emit(stage.body, stage.nest, overwritten_loads(stage.body, overlaps))
     if len(sources) > MAX_PARAMETERS:
         raise FusionError(
             f"execute: a kernel takes at most {MAX_PARAMETERS} tensors, scalars and strides; "

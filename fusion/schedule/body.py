@@ -90,6 +90,10 @@ class Step:
     def is_fold(self) -> bool:
         return isinstance(self.op, Accumulate)
 
+    @property
+    def is_median(self) -> bool:
+        return isinstance(self.op, Accumulate) and self.op.kind == "median"
+
 
 def make_step(op: Op, dtype: torch.dtype, *operands: Step, origin: str = "") -> Step:
     axes = frozenset[Axis]().union(*(operand.axes for operand in operands))

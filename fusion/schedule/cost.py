@@ -7,7 +7,7 @@ from fusion.schedule.body import Access, Body
 from fusion.schedule.cards import Card
 from fusion.schedule.indexing import count_points
 from fusion.schedule.layout import Buffer
-from fusion.schedule.nest import Nest, Role
+from fusion.schedule.nest import Nest
 from fusion.schedule.scheduler import Stage
 
 # Measured on an H200. Rates are for each multiprocessor: a copy moves 4.27 TB/s on 132 of them.
@@ -23,7 +23,7 @@ def cost(stages: Sequence[Stage], card: Card) -> float:
     for stage in stages:
         busy = min(stage.nest.programs, card.multiprocessors)
         memory = bytes_moved(stage.body, stage.nest) / BYTES_A_MICROSECOND
-        total += LAUNCH + max(memory, _arithmetic(stage.body) / STEPS_A_MICROSECOND) / busy
+        total += LAUNCH + max(memory, _arithmetic(stage) / STEPS_A_MICROSECOND) / busy
     return total
 
 
@@ -41,7 +41,7 @@ def is_cheaper_to_store(nbytes: int, steps: int, bytes_read: int) -> bool:
 def bytes_moved(body: Body, nest: Nest) -> int:
     """What a kernel reads and writes. A looped one reads again in each sweep that needs to."""
     reads: list[Iterable[Access]] = [body.loads]
-    if nest.reduction and nest.reduction.role is Role.LOOPED:
+    if nest.is_looped:
         reads = [sweep.loads for sweep in body.sweeps]
         reads.append(set(body.loads).difference(*reads))
     return sum(map(_distinct_bytes, reads)) + sum(store.access.nbytes for store in body.stores)
@@ -55,6 +55,9 @@ def _distinct_bytes(loads: Iterable[Access]) -> int:
     return sum(min(total, buffer.nbytes) for buffer, total in totals.items())
 
 
-def _arithmetic(body: Body) -> int:
-    """Parts share the elements out, so they add none."""
-    return sum(count_points(step.axes.difference(body.part)) for step in body.steps)
+def _arithmetic(stage: Stage) -> int:
+    """Looped sweeps repeat steps. Parts share the elements out, so they add none."""
+    body, steps = stage.body, stage.body.steps
+    if stage.nest.is_looped:
+        steps = tuple(step for sweep in body.sweeps for step in sweep.steps)
+    return sum(count_points(step.axes.difference(body.part)) for step in steps)

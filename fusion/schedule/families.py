@@ -16,7 +16,12 @@ SPARE_REGISTERS = 32
 
 
 def most_pieces(work: Work, wanted: int = MAX_PIECES) -> int:
-    return max(min(wanted, MAX_REPEATED_STEPS // work.steps), 1)
+    return clamp(MAX_REPEATED_STEPS // work.steps, 1, wanted)
+
+
+def _looped_pieces(work: Work, wanted: int) -> int:
+    most = 2 if work.looped_steps > LONG_BODY else wanted
+    return clamp(MAX_REPEATED_STEPS // work.looped_steps, 1, min(wanted, most))
 
 
 def unit(work: Work, peels: bool) -> int:
@@ -36,7 +41,7 @@ def resident_rows(work: Work, lanes: int, warps: int, peels: bool = False, rows:
 
 def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> Tiles:
     """A program takes one row, and a thread makes so many accesses of 16 bytes in each step."""
-    pieces = most_pieces(work, min(accesses, 2) if work.steps > LONG_BODY else accesses)
+    pieces = _looped_pieces(work, accesses)
     registers = _loop_registers(work, work.vector, pieces)
     warps = clamp(REGISTERS // WARP // registers, 1, warps)
     return Tiles(1, WARP * warps * work.vector, warps, pieces, peels=peels, registers=registers)
@@ -45,7 +50,7 @@ def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> T
 def columns(work: Work, width: int, warps: int, accesses: int) -> Tiles:
     """Threads lie `width` columns wide, and the rest of them below one another."""
     length = max(WARP * warps * unit(work, False) // width, 1)
-    pieces = most_pieces(work, accesses)
+    pieces = _looped_pieces(work, accesses)
     registers = _loop_registers(work, unit(work, False), pieces)
     return Tiles(width, length, warps, pieces, registers=registers)
 
@@ -75,14 +80,16 @@ def split_to_fill(work: Work, tiles: Tiles, card: Card, waves: int = 1) -> Tiles
 def loaded_ahead(work: Work, tiles: Tiles, card: Card, warps_in_flight: int, nbytes: int) -> Tiles:
     """Programs take resident rows by turns, with so many bytes in flight on a multiprocessor."""
     parts = wave(tiles, card, warps_in_flight)
-    step = parts // card.multiprocessors * tiles.kept * work.reduced * work.read_bytes
+    step = parts // card.multiprocessors * tiles.kept * work.row_bytes
     return replace(tiles, parts=parts, stages=1 + clamp(round(nbytes / max(step, 1)), 2, 5))
 
 
 def _loop_registers(work: Work, per_piece: int, pieces: int) -> int:
     """For a thread's states, one step's loads with room to convert them, and a long body."""
-    loads = pieces * blocks(per_piece * work.itemsize, 4)
+    loads = pieces * blocks(per_piece * max(work.itemsize, work.read_bytes // 4), 4)
     words = (
-        per_piece * work.states + loads * 5 // 2 + (work.steps > LONG_BODY) * 2 * SPARE_REGISTERS
+        per_piece * work.states
+        + loads * 5 // 2
+        + (work.looped_steps > LONG_BODY) * 2 * SPARE_REGISTERS
     )
     return clamp(round_up(words), 64, 256)

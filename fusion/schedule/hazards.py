@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from frontend.builder import Builder
 from frontend.ir import Input
-from fusion.schedule.body import Access, Body, Store
+from fusion.schedule.body import Access, Body, Step, Store
 from fusion.schedule.cards import Card
 from fusion.schedule.layout import Buffer, dense_strides, memory_order
 from fusion.schedule.scheduler import Schedulable, Stage, prepare
@@ -15,8 +15,13 @@ from fusion.schedule.trace import Write, trace
 Overlaps = Mapping[tuple[int | None, int | None], int]
 
 
-def reads_what_it_writes(body: Body, overlaps: Overlaps) -> bool:
-    return any(_pair(store, load) in overlaps for store in body.stores for load in body.loads)
+def overwritten_loads(body: Body, overlaps: Overlaps) -> dict[Store, list[Step]]:
+    """For each store, the kernel's own loads of the memory that it writes."""
+    loads = [(step, step.op) for step in body.steps if isinstance(step.op, Access)]
+    return {
+        store: [step for step, load in loads if _pair(store, load) in overlaps]
+        for store in body.stores
+    }
 
 
 def defer_unsafe_writes(stages: Sequence[Stage], overlaps: Overlaps, card: Card) -> list[Stage]:

@@ -112,7 +112,7 @@ def _defers(work: Work) -> bool:
 
 def _crossed(work: Work, card: Card) -> Tiles:
     """Few programs, since each stores a row of partial results, and loads run far ahead."""
-    lanes = _lanes(work, min(128 // work.held, 32), False)
+    lanes = _lanes(work, clamp(128 // work.held, 1, 32), False)
     if work.kept * work.reduced <= 2048:  # one program needs no merge
         tiles = families.resident_rows(work, lanes, 4)
         return replace(tiles, kept=round_up(work.kept))
@@ -164,7 +164,7 @@ def _resident(work: Work, card: Card) -> Tiles:
     tiles = families.resident_rows(work, lanes, 4 if lanes <= WARP else 1, peels, rows)
     # Layer norm of 4096x12288 bfloat16: 53 with 80 registers and so three programs, 61 with 86.
     is_large = tiles.warps >= (8 if work.itemsize < 4 else 16) and tiles.words(work) >= 24
-    return families.crowded(work, tiles) if is_large else tiles
+    return families.crowded(work, tiles) if is_large and not work.scans else tiles
 
 
 def _lanes(work: Work, per_thread: int, peels: bool) -> int:
@@ -212,17 +212,17 @@ def _columns(work: Work, card: Card) -> Tiles:
 def _looped_columns(work: Work, card: Card) -> Tiles:
     """Warps exchange a whole row of results: aminmax down 50x2000000 is 97 on one, 313 on eight."""
     unit, elements = families.unit(work, False), work.kept * work.reduced
-    if _has_many_columns(work, card) or (
-        unit == 1 and work.columns >= 16 * WARP and elements > 2**22
-    ):
-        return _filled(work, families.columns(work, 4 * WARP * unit, 4, 8), card)
+    is_wide_and_odd = unit == 1 and work.columns >= 16 * WARP and elements > 2**22
+    if _has_many_columns(work, card) or (is_wide_and_odd and work.can_split):
+        warps = 4 if work.can_split and not work.scans else 1
+        return _filled(work, families.columns(work, warps * WARP * unit, warps, 8), card)
     width = min(round_up(work.columns), LINE // work.itemsize)
     if elements <= 2**19 or not work.can_split:
         # Time is latency here: many narrow programs, whose threads make few loads each.
         spread = round_up(work.kept // card.multiprocessors) // 2
         width = clamp(spread, min(width, (32 if spread else 16) // work.itemsize), width)
         warps = clamp(round_up(width * work.reduced // (WARP * unit * 2)), 1, MAX_WARPS)
-        return families.columns(work, width, warps, 8)
+        return _filled(work, families.columns(work, width, warps, 8), card)
     # Channels-last batch norm of 128x1024x14x14 bfloat16: 43.5, and 45 to 50 with other tiles.
     return _filled(work, families.columns(work, width, 4, 8), card)
 
@@ -231,4 +231,6 @@ def _filled(work: Work, tiles: Tiles, card: Card) -> Tiles:
     """Split, so that one wave of programs fills the card."""
     split = families.split_to_fill(work, tiles, card)
     steps = blocks(work.reduced, tiles.reduced * tiles.pieces)
-    return split if steps - blocks(steps, split.parts) >= STEPS_WORTH_A_SPLIT else tiles
+    is_worth_it = steps - blocks(steps, split.parts) >= STEPS_WORTH_A_SPLIT
+    # A split scan reads twice, so it must gain more.
+    return split if is_worth_it and not (work.scans and split.parts < 4) else tiles

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,21 +79,31 @@ class Layouts:
         for new in walk([node], self._preferred.__contains__):
             if new not in self._preferred:
                 self._preferred[new] = self._infer(new)
-        order = memory_order(node.shape, [self._strides(node)])
+        order = memory_order(node.shape, [self._reaches(node)])
         order = node.op.order if isinstance(node.op, Arrange) else order
         return Buffer(node.dtype, node.shape, dense_strides(node.shape, order))
 
     def _strides(self, node: Node) -> Strides:
         """How far the first step along each of its own dims goes."""
+        return self._offsets(node, [min(size - 1, 1) for size in node.shape])
+
+    def _reaches(self, node: Node) -> Strides:
+        """Numbers in the order of its strides. A merged dim ranks as the outermost of its parts."""
+        if self._preferred[node][0] == node.shape:
+            return self._strides(node)
+        return self._offsets(node, [size - 1 for size in node.shape])
+
+    def _offsets(self, node: Node, counts: Sequence[int]) -> Strides:
+        """After so many steps along each dim alone."""
         shape, strides = self._preferred[node]
+        if shape == node.shape:
+            return tuple(max(count, 0) * step for count, step in zip(counts, strides, strict=True))
 
         def offset(flat: int) -> int:
             return sum(map(operator.mul, map(int, np.unravel_index(flat, shape)), strides))
 
-        if shape != node.shape:
-            flat = dense_strides(node.shape, tuple(range(len(node.shape))))
-            strides = tuple(offset(step) if step < node.numel else 0 for step in flat)
-        return tuple(step * (size > 1) for step, size in zip(strides, node.shape, strict=True))
+        steps = zip(counts, dense_strides(node.shape, tuple(range(len(counts)))), strict=True)
+        return tuple(offset(count * step) if node.numel else 0 for count, step in steps)
 
     def _infer(self, node: Node) -> tuple[Shape, Strides]:
         shape, rank = node.shape, len(node.shape)
@@ -106,7 +116,7 @@ class Layouts:
                 return self._preferred[node.operands[0]]
             case Permute(dims):
                 return shape, tuple(self._strides(node.operands[0])[dim] for dim in dims)
-        given = [(0,) * (rank - len(x.shape)) + self._strides(x) for x in node.operands]
+        given = [(0,) * (rank - len(x.shape)) + self._reaches(x) for x in node.operands]
         for operand, strides in zip(node.operands, given, strict=True):
             if operand.shape == shape and count_distinct(shape, strides) == node.numel:
                 return self._preferred[operand]

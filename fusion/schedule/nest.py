@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from fusion.schedule.indexing import Axis, Linear, count_points
+from fusion.schedule.tiles import blocks
 
 
 class Role(Enum):
@@ -33,7 +34,7 @@ class Loop:
 
     @property
     def blocks(self) -> int:
-        return -(-self.extent // self.step)
+        return blocks(self.extent, self.step)
 
     @property
     def is_exact(self) -> bool:
@@ -73,6 +74,10 @@ class Nest:
     @property
     def reduction(self) -> Loop | None:
         return self.named("r")
+
+    @property
+    def is_looped(self) -> bool:
+        return bool(self.reduction and self.reduction.role is Role.LOOPED)
 
     @property
     def tiled(self) -> tuple[Loop, ...]:

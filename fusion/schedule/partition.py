@@ -1,12 +1,13 @@
 """Cuts a graph into groups, each of which the scheduler takes as one body."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from frontend.ir import Cat, Fold, Node, walk
 from fusion.schedule.cards import Card
+from fusion.schedule.clusters import SharedMemory, clusters
 from fusion.schedule.cost import cost, least_cost
 from fusion.schedule.cuts import cut_points, must_be_stored
 from fusion.schedule.layout import Buffer, Layouts
@@ -19,8 +20,6 @@ MAX_OFFERS = 8
 MAX_WRITES = 32
 # The cost model is no finer than this, so a plan within it of the floor or of another stands.
 COST_MARGIN = 1.15
-
-SharedMemory = Collection[tuple[int | None, int | None]]  # (destination, argument) pairs
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def partition(
     whole = min(wholes[::-1], key=lambda group: group.cost, default=None)
     if whole and whole.cost <= COST_MARGIN * least_cost(whole.content.body, card):
         return [whole]
-    groups = _greedy(sliced, _Drafts(inputs, shared, card), layouts)
+    groups = _greedy(clusters(sliced, inputs, shared), _Drafts(inputs, shared, card), layouts)
     is_better = whole and whole.cost <= COST_MARGIN * sum(group.cost for group in groups)
     return [whole] if whole and is_better else groups
 
@@ -72,16 +71,23 @@ def _in_slices(write: Write) -> list[Write]:
     ]
 
 
-def _greedy(writes: Sequence[Write], drafts: "_Drafts", layouts: Layouts) -> list[Group]:
-    fresh = [write for write in writes if write.buffer.argument is None]
-    results = {write.value: write for write in fresh if write.corner is None}
-    for node in cut_points([write.value for write in writes]):
-        drafts.place_cut(results.get(node) or Write(node, layouts.new_buffer(node)))
-    for write in fresh:
-        if drafts.cuts.get(write.value) != write.buffer:
+def _greedy(
+    clustered: Sequence[Sequence[Write]], drafts: "_Drafts", layouts: Layouts
+) -> list[Group]:
+    writes = [write for cluster in clustered for write in cluster]
+    results = {w.value: w for w in writes if w.buffer.argument is None and w.corner is None}
+    points = set(cut_points([write.value for write in writes]))
+    for cluster in clustered:
+        needs = walk((write.value for write in cluster), drafts.cuts.__contains__)
+        cuts = [node for node in needs if node in points and node not in drafts.cuts]
+        drafts.reserve(len(cuts) + len(cluster))
+        for node in cuts:
+            drafts.place_cut(results.get(node) or Write(node, layouts.new_buffer(node)))
+        for write in cluster:
+            if write.buffer.argument is None and drafts.cuts.get(write.value) != write.buffer:
+                drafts.place(write)
+        for write in drafts.readers_first([w for w in cluster if w.buffer.argument is not None]):
             drafts.place(write)
-    for write in drafts.readers_first([w for w in writes if w.buffer.argument is not None]):
-        drafts.place(write)
 
     # A cut point that only its own kernel uses need not be stored after all.
     needed = {write.buffer for write in writes}
@@ -105,12 +111,17 @@ class _Drafts:
         self.cuts: dict[Node, Buffer] = {}
         self._inputs, self._card = inputs, card
         self._writes: defaultdict[int, list[Write]] = defaultdict(list)
+        self._reserved = 0
         self._home: dict[Node, int] = {}  # the last group that computes each cut point
         self._by_size: defaultdict[int, set[int]] = defaultdict(set)  # groups, by their values
         self._last_reader: defaultdict[int | None, int] = defaultdict(int)  # of each destination
         self._destinations: defaultdict[int | None, set[int | None]] = defaultdict(set)
         for destination, argument in shared:
             self._destinations[argument].add(destination)
+
+    def reserve(self, count: int) -> None:
+        """The next few values start only in a group with room for them all."""
+        self._reserved = count if count <= MAX_WRITES // 2 else 0
 
     def place_cut(self, write: Write) -> None:
         pieces = _in_slices(write) if must_be_stored(write.value) else [write]
@@ -127,6 +138,7 @@ class _Drafts:
         position, group = self._cheapest(write, offers)
         self.groups[position : position + 1] = [group]
         self._writes[position].append(write)
+        self._reserved -= 1
         for extent in (size, value.numel):
             self._by_size[extent].add(position)
         for destination in destinations:
@@ -164,8 +176,8 @@ class _Drafts:
                 best, least = (position, replace(answer, why_cut=old.why_cut)), added
             else:
                 reasons.append(
-                    f"{write.value.origin} would add about {added:.0f} µs to an earlier kernel, "
-                    f"and takes {alone.cost:.0f} µs apart"
+                    f"{write.value.origin} would add about {added:.1f} µs to an earlier kernel, "
+                    f"and takes {alone.cost:.1f} µs in its own"
                 )
         return (
             (best[0], replace(alone, why_cut=reasons[0])) if best[1] is alone and reasons else best
@@ -184,9 +196,9 @@ class _Drafts:
             return self.cuts[node] if is_elsewhere else self._inputs.get(node)
 
         if not self._has_room(position):
-            return Refusal(f"a kernel takes at most {MAX_WRITES} values when a graph is cut")
+            return Refusal(f"a kernel of a graph this large computes at most {MAX_WRITES} results")
         others = self._writes[position]
         return _group([*others, write], buffer_of, self._card, limited=bool(others))
 
     def _has_room(self, position: int) -> bool:
-        return len(self._writes[position]) < MAX_WRITES
+        return len(self._writes[position]) + max(self._reserved, 1) <= MAX_WRITES

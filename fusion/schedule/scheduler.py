@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from fusion.schedule import heuristics
-from fusion.schedule.body import Accumulate, Body
+from fusion.schedule.body import Body
 from fusion.schedule.cards import Card
 from fusion.schedule.layout import VECTOR_BYTES
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
 from fusion.schedule.split import Split, part_axis, split_crossed, split_folds, split_scans
-from fusion.schedule.tiles import Tiles, fitted, overflow
+from fusion.schedule.tiles import Tiles, blocks, fitted, overflow
 from fusion.schedule.trace import Refusal
 from fusion.schedule.work import Streams, Work
 
@@ -44,7 +44,9 @@ class Schedulable:
         for kernel, is_sweep in _split(body, tiles):
             if is_sweep:
                 nest = replace(_nest(kernel, tiles, role), first_sweep=len(stages) // 2)
-                stages.append(Stage(kernel, nest, "needs the merged results" * bool(stages)))
+                stages.append(
+                    Stage(kernel, nest, "waits for the kernel before to finish" * bool(stages))
+                )
             else:
                 unsplit = replace(Streams(kernel).work(kernel), can_split=False, inner=1)
                 (merge,) = Schedulable(kernel, kernel, unsplit, self.card).stages()
@@ -58,8 +60,8 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if not body.sweeps:  # a slice of a cat can leave a fold unused
         body = replace(body, reduced=())
     if not _are_columns_last(body):
-        names = " and ".join(dict.fromkeys(fold.origin for fold in body.folds + body.crossed))
-        return Refusal(f"{names} run over different axes, and one would wait for the other")
+        names = f"{body.folds[0].origin} and {body.crossed[0].origin}"
+        return Refusal(f"{names} run over different axes, and one needs the other's result")
     online = fold_online(body)
     work = Streams(body).work(online)
     if limited and (reason := overflow(work)):
@@ -76,8 +78,7 @@ def _are_columns_last(body: Body) -> bool:
         return False
     for step in late:
         if step in body.crossed:
-            is_median = isinstance(step.op, Accumulate) and step.op.kind == "median"
-            is_refused = is_median or not late.isdisjoint(step.operands)
+            is_refused = step.is_median or not late.isdisjoint(step.operands)
         else:
             needs_a_row = any(x.level and x not in late for x in step.operands)
             is_refused = step.is_fold or needs_a_row or not kept.isdisjoint(step.axes)
@@ -90,8 +91,14 @@ def _why_split(work: Work, tiles: Tiles) -> str:
     if work.crossed:
         return f"merges the column results of {tiles.parts} programs, which each took some rows"
     if tiles.defers:
-        return f"merges runs of {work.inner}, which are read as columns to keep loads wide"
-    return f"merges {tiles.parts} parts of each row: {work.kept} whole rows would not fill the card"
+        return (
+            f"finishes the reduction: its runs of {work.inner} elements are too short to load apart"
+        )
+    doing = "scans the totals of" if work.scans else "merges"
+    return (
+        f"{doing} {tiles.parts} parts of {work.reduced} elements: unsplit, the kernel before would "
+        f"have a grid of {blocks(work.kept, tiles.kept)}, too small for the card"
+    )
 
 
 def _split(body: Body, tiles: Tiles) -> Iterable[tuple[Body, bool]]:

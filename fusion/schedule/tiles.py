@@ -48,7 +48,7 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     whole = blocks(work.reduced, tile)
     if work.crossed:
         parts = min(wish.parts, blocks(work.kept, kept))
-        step = max(kept * tile * whole * work.read_bytes, 1)
+        step = max(kept * work.row_bytes * tile * whole // work.reduced, 1)
         ahead = SHARED_BYTES // step if kept * parts < work.kept else 0
         return Tiles(kept, tile, wish.warps, whole, parts, stages=min(wish.stages, 1 + ahead))
     if work.selects:
@@ -66,12 +66,9 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
 def overflow(work: Work) -> str:
     """Why rows that must be resident cannot be; "" if they can."""
     words = work.reduced * work.held
-    if (work.crossed and 8 * words > 9 * RESIDENT_WORDS) or (
-        work.selects and words > 2 * RESIDENT_WORDS
-    ):
-        return (
-            f"together they would hold {work.held} values for each of {work.reduced} in registers"
-        )
+    is_too_wide = 8 * words > 9 * RESIDENT_WORDS or work.held > MOST_REGISTERS_A_THREAD // 2
+    if (work.crossed and is_too_wide) or (work.selects and words > REGISTERS):
+        return f"one kernel would keep {work.held} rows of {work.reduced} in registers: too many"
     return ""
 
 

@@ -184,7 +184,7 @@ def _common_domain(
         nearest_first = sorted(extents, key=lambda extent: own.isdisjoint(axes.current(extent)))
         if not any(axes.align(root, extent) for extent in nearest_first):
             shape = list(write.value.shape)
-            return Refusal(f"a value of shape {shape} does not tile with {domain.name}")
+            return Refusal(f"a result of shape {shape} cannot share a grid with {domain.name}")
     return domain
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
-from fusion.schedule.body import Access, Accumulate, Body, Step, state_dtypes
+from fusion.schedule.body import Access, Body, Step, state_dtypes
 from fusion.schedule.indexing import Axis, count_points
 from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
 
@@ -19,8 +19,10 @@ class Work:
     vector: int = 4  # elements of the narrowest streamed dtype in 16 bytes
     itemsize: int = 4  # of the widest value that is streamed, or selected from
     read_bytes: int = 4  # for each element, from all that are streamed
+    row_bytes: int = 4  # of all loads that change from one row to the next, broadcast ones too
     is_aligned: bool = True  # whether loads can be 16 bytes wide
     steps: int = 1
+    looped_steps: int = 1  # each sweep of a looped row computes again what it needs
     held: int = 1  # registers for each element of a resident row
     states: int = 1  # registers for each lane of a looped row
     sweeps: int = 1  # of a looped row
@@ -117,10 +119,15 @@ class Streams:
         has_aligned_base = access.buffer.alignment == VECTOR_BYTES
         return is_dense and is_plain and is_long and has_aligned_base and not self.is_aligned
 
+    def _row_bytes(self, load: Access) -> int:
+        axes = set(load.offset.axes)
+        elements = 1 if axes.isdisjoint(self.reduced) else count_points(self.reduced)
+        return 0 if axes.isdisjoint(self.kept) else elements * load.buffer.dtype.itemsize
+
     def work(self, online: Body) -> Work:
         """`online` is the body as looped rows compute it."""
         body, widest = self.body, self.widest
-        medians = [f for f in body.folds if isinstance(f.op, Accumulate) and f.op.kind == "median"]
+        medians = [fold for fold in body.folds if fold.is_median]
         outside = self.order[: len(self.order) - len(self.inner)]
         inner_columns = _inner_run(outside, self.kept) + self.inner
         is_plain = not (medians or body.scans or body.crossed)
@@ -132,8 +139,10 @@ class Streams:
             vector=self.vector,
             itemsize=max([m.dtype.itemsize for m in medians] or [widest.buffer.dtype.itemsize]),
             read_bytes=sum(a.buffer.dtype.itemsize for a in self.accesses if a in body.loads),
+            row_bytes=sum(map(self._row_bytes, body.loads)),
             is_aligned=self.is_aligned,
             steps=len(body.steps),
+            looped_steps=max(sum(len(sweep.steps) for sweep in online.sweeps), len(body.steps)),
             held=_held(body),
             states=max((_words(*sweep.folds) for sweep in online.sweeps), default=0),
             sweeps=len(online.sweeps),
@@ -199,5 +208,5 @@ def _words(*steps: Step) -> int:
     total = 0
     for step in steps:
         dtypes = state_dtypes(step)[-2:] if step.is_fold else (step.dtype,)
-        total += sum(-(-dtype.itemsize // 4) for dtype in dtypes)
+        total += sum(max(dtype.itemsize // 4, 1) for dtype in dtypes)
     return total

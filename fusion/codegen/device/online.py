@@ -76,13 +76,15 @@ def add_moments(
     """Lanes share `count`. Only a lone sample may be not `valid`, and it is that lane's last."""
     mean = tl.where(count == 0, samples[0], mean)
     count += len(samples)
-    gaps = tl.where(valid, samples[0] - mean, 0.0)
-    m2 = tl.fma(gaps, gaps, m2)
+    gap = tl.where(valid, samples[0] - mean, 0.0)
+    gaps = gap
     for i in tl.static_range(1, len(samples)):
         gaps += samples[i] - mean
-        m2 = tl.fma(samples[i] - mean, samples[i] - mean, m2)
     step = gaps * (1 / count)
-    return count, mean + step, tl.fma(step * -1.0, gaps, m2)
+    m2 = tl.fma(gap, gap - step, m2)
+    for i in tl.static_range(1, len(samples)):
+        m2 = tl.fma(samples[i] - mean, samples[i] - mean - step, m2)
+    return count, mean + step, m2
 
 
 @triton.jit
