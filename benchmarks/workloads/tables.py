@@ -89,6 +89,8 @@ NEIGHBOURS = [
     rope((4, 40, 3000, 96), float16, 1.08),
     transpose_add((7001, 9001), bfloat16, 1.08),
     cumsum((20000, 3001), bfloat16, 1, 1.08),
+    cumsum((8192, 8192), float32, 0, 1.08),
+    cumsum((2**26,), float32, 0, 1.08),
     add_rms_norm((8000, 7168), float16, 1.05),
     logsumexp((2048, 32000), float32, 1.2),
     softmax((20000, 4099), bfloat16, 1.08),
