@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import pytest
 import torch
-from jax import lax
 
 from fusion import DataType
 from python_tests.helpers import (
@@ -151,7 +150,8 @@ def test_gelu(approximate, dtype):
     if approximate == "tanh":
         exact, scale = jax.nn.gelu(y, approximate=True), abs(y)  # 1 + tanh cancels below zero
     else:
-        exact = y / 2 * lax.erfc(-y / math.sqrt(2))
+        # JAX's float64 erfc is itself 6 ulp off near 0.87.
+        exact = y / 2 * jnp.array([math.erfc(-value / math.sqrt(2)) for value in y.tolist()])
         scale = abs(exact) * (1 + y * y / 2)  # erfc magnifies the rounding of its argument
     check_rounded(lambda fd, x: fd.ops.gelu(x, approximate), [x], exact, dtype, scale)
 

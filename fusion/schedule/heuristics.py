@@ -26,6 +26,7 @@ WARPS_IN_FLIGHT = 32
 # Longer rows leave one program on a multiprocessor, whose loads and stores then take turns.
 # Layer norm of 2048x20001 bfloat16: 94 resident, 75 looped.
 LONGEST_RESIDENT = 16384
+SMALL = 2**19  # elements, up to which one launch is faster than two; not swept
 # A merge costs about as much as so many steps of a loop, each of which waits for its loads.
 STEPS_WORTH_A_SPLIT = 4
 # On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60
@@ -101,13 +102,10 @@ def _selection(work: Work) -> Tiles:
 
 
 def _defers(work: Work) -> bool:
-    """Batch norm of 7x7 bfloat16 images: 42 deferred. Of 14x14 ones: 41, and 40 not deferred."""
-    run = work.inner * work.itemsize
-    is_narrow = run < (
-        256 if not work.is_aligned else 96 if work.reduced > LONGEST_RESIDENT else 64
-    )
+    """Batch norm of 14x14 bfloat16 images: 41 deferred, 40 not. A resident row saves a read."""
+    shortest = 256 if not work.is_aligned else 96 if work.reduced > LONGEST_RESIDENT else 64
     is_large = work.kept * work.reduced > 2**20 and work.reduced // work.inner >= 16
-    return work.inner > 1 and is_narrow and is_large
+    return work.inner > 1 and work.inner * work.itemsize < shortest and is_large
 
 
 def _crossed(work: Work, card: Card) -> Tiles:
@@ -137,12 +135,8 @@ def _rows(work: Work, card: Card) -> Tiles:
         return _resident(work, card)
     # Too long for L2, but not for registers. RMS norm of 4096x32768 float32: 261, looped 280.
     is_heavy = work.reduced * work.read_bytes >= 96_000 and work.kept >= card.multiprocessors
-    if (
-        work.sweeps > 1
-        and work.is_aligned
-        and is_heavy
-        and work.reduced * work.held <= RESIDENT_WORDS
-    ):
+    fits = work.is_aligned and work.reduced * work.held <= RESIDENT_WORDS
+    if work.sweeps > 1 and is_heavy and fits:
         return families.crowded(work, families.resident_rows(work, 32 * WARP, 32))
     return _looped_rows(work, card)
 
@@ -181,20 +175,20 @@ def _lanes(work: Work, per_thread: int, peels: bool) -> int:
 
 
 def _looped_rows(work: Work, card: Card) -> Tiles:
-    row_bytes = work.reduced * work.read_bytes
+    streamed = work.reduced * work.read_bytes
     if work.sweeps == 1:
         # The exchange that ends a row costs more with each warp: aminmax of 20000x5120 bfloat16
         # takes 48 on one warp and 80 on eight.
         to_fill = card.multiprocessors * WARPS_IN_FLIGHT // work.kept
-        warps = clamp(round_up(max(to_fill, row_bytes // 32768)), 1, 8)
+        warps = clamp(round_up(max(to_fill, streamed // 32768)), 1, 8)
     elif work.kept >= card.multiprocessors:
         # The rows in flight must stay in L2 for the next sweep, so longer ones take more warps.
         # RMS norm of 4096x32768 bfloat16: 131 on 16 warps, 161 on 8.
         # 32 warps are alone on their multiprocessor, so nothing hides a ragged end.
         steps, rest = divmod(work.reduced, 2 * 32 * WARP * work.vector)
-        if row_bytes >= (240_000 if rest else 120_000):
+        if streamed >= (240_000 if rest else 120_000):
             return families.looped_rows(work, 32, clamp(steps, 2, 4), work.can_peel)
-        return families.looped_rows(work, 8 if row_bytes < 56_000 else 16, 4, work.can_peel)
+        return families.looped_rows(work, 8 if streamed < 56_000 else 16, 4, work.can_peel)
     else:
         warps = 8
     accesses = 2 if work.sweeps > 1 and work.read_bytes > work.itemsize else 4
@@ -213,11 +207,13 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
     """Warps exchange a whole row of results: aminmax down 50x2000000 is 97 on one, 313 on eight."""
     unit, elements = families.unit(work, False), work.kept * work.reduced
     is_wide_and_odd = unit == 1 and work.columns >= 16 * WARP and elements > 2**22
-    if _has_many_columns(work, card) or (is_wide_and_odd and work.can_split):
+    # Scan down 60000x1024 bfloat16: 102 with columns for each thread alone, 224 at best shared.
+    is_wide_scan = work.scans and work.columns >= WARP and elements > SMALL
+    if _has_many_columns(work, card) or (work.can_split and (is_wide_and_odd or is_wide_scan)):
         warps = 4 if work.can_split and not work.scans else 1
         return _filled(work, families.columns(work, warps * WARP * unit, warps, 8), card)
     width = min(round_up(work.columns), LINE // work.itemsize)
-    if elements <= 2**19 or not work.can_split:
+    if elements <= SMALL or not work.can_split:
         # Time is latency here: many narrow programs, whose threads make few loads each.
         spread = round_up(work.kept // card.multiprocessors) // 2
         width = clamp(spread, min(width, (32 if spread else 16) // work.itemsize), width)
@@ -232,5 +228,5 @@ def _filled(work: Work, tiles: Tiles, card: Card) -> Tiles:
     split = families.split_to_fill(work, tiles, card)
     steps = blocks(work.reduced, tiles.reduced * tiles.pieces)
     is_worth_it = steps - blocks(steps, split.parts) >= STEPS_WORTH_A_SPLIT
-    # A split scan reads twice, so it must gain more.
-    return split if is_worth_it and not (work.scans and split.parts < 4) else tiles
+    # A split scan reads twice. Down 1024x65536 float32: 200 in four parts, 162 whole.
+    return split if is_worth_it and not (work.scans and split.parts <= 4) else tiles

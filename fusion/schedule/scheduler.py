@@ -45,7 +45,11 @@ class Schedulable:
             if is_sweep:
                 nest = replace(_nest(kernel, tiles, role), first_sweep=len(stages) // 2)
                 stages.append(
-                    Stage(kernel, nest, "waits for the kernel before to finish" * bool(stages))
+                    Stage(
+                        kernel,
+                        nest,
+                        "needs the finished results of the kernel before" * bool(stages),
+                    )
                 )
             else:
                 unsplit = replace(Streams(kernel).work(kernel), can_split=False, inner=1)
@@ -66,6 +70,8 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     work = Streams(body).work(online)
     if limited and (reason := overflow(work)):
         return Refusal(reason)
+    if limited and work.crossed and work.kept <= card.multiprocessors and work.reduced >= 1024:
+        return Refusal(f"partial results for the columns would outweigh these {work.kept} rows")
     return Schedulable(body, online, work, card)
 
 

@@ -49,7 +49,7 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     if work.crossed:
         parts = min(wish.parts, blocks(work.kept, kept))
         step = max(kept * work.row_bytes * tile * whole // work.reduced, 1)
-        ahead = SHARED_BYTES // step if kept * parts < work.kept else 0
+        ahead = SHARED_BYTES // step
         return Tiles(kept, tile, wish.warps, whole, parts, stages=min(wish.stages, 1 + ahead))
     if work.selects:
         return Tiles(kept, tile, wish.warps, whole)
