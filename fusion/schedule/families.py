@@ -44,7 +44,10 @@ def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> T
     pieces = _looped_pieces(work, accesses)
     registers = _loop_registers(work, work.vector, pieces)
     warps = clamp(REGISTERS // WARP // registers, 1, warps)
-    return Tiles(1, WARP * warps * work.vector, warps, pieces, peels=peels, registers=registers)
+    tile = WARP * warps * work.vector
+    if work.sweeps > 1 and tile * pieces >= work.reduced:  # one step would hold the whole row
+        pieces = max(blocks(work.reduced, tile) // 2, 1)
+    return Tiles(1, tile, warps, pieces, peels=peels, registers=registers)
 
 
 def columns(work: Work, width: int, warps: int, accesses: int) -> Tiles:

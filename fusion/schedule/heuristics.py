@@ -53,8 +53,11 @@ def choose_tiles(work: Work, card: Card) -> Tiles:
 
 
 def _pointwise(work: Work) -> Tiles:
-    """One 16-byte access a thread is within 3% of the best on each target."""
-    return Tiles(4 * WARP * max(work.vector, 4))
+    """One 16-byte access a thread. But one 16-bit input has few bytes in flight for its arithmetic,
+    and takes two: bias gelu of 16384x4096 bfloat16 in 65, against 67.
+    """
+    is_thin = work.read_bytes == work.itemsize == 2 and work.kept > 8 * SMALL
+    return Tiles(4 * WARP * max(work.vector, 4) * (2 if is_thin else 1))
 
 
 def _transposed(work: Work) -> Tiles:
@@ -181,14 +184,13 @@ def _looped_rows(work: Work, card: Card) -> Tiles:
         # takes 48 on one warp and 80 on eight.
         to_fill = card.multiprocessors * WARPS_IN_FLIGHT // work.kept
         warps = clamp(round_up(max(to_fill, streamed // 32768)), 1, 8)
-    elif work.kept >= card.multiprocessors:
+    elif work.kept >= card.multiprocessors * 3 // 4:
         # The rows in flight must stay in L2 for the next sweep, so longer ones take more warps.
         # RMS norm of 4096x32768 bfloat16: 131 on 16 warps, 161 on 8.
         # 32 warps are alone on their multiprocessor, so nothing hides a ragged end.
-        steps, rest = divmod(work.reduced, 2 * 32 * WARP * work.vector)
-        if streamed >= (240_000 if rest else 120_000):
-            return families.looped_rows(work, 32, clamp(steps, 2, 4), work.can_peel)
-        return families.looped_rows(work, 8 if streamed < 56_000 else 16, 4, work.can_peel)
+        longest = 240_000 if work.reduced % (4 * 32 * WARP * work.vector) else 120_000
+        warps = 8 if streamed < 56_000 else 16 if streamed < longest else 32
+        return families.looped_rows(work, warps, 4, work.can_peel)
     else:
         warps = 8
     accesses = 2 if work.sweeps > 1 and work.read_bytes > work.itemsize else 4
@@ -217,7 +219,9 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
         # Time is latency here: many narrow programs, whose threads make few loads each.
         spread = round_up(work.kept // card.multiprocessors) // 2
         width = clamp(spread, min(width, (32 if spread else 16) // work.itemsize), width)
-        warps = clamp(round_up(width * work.reduced // (WARP * unit * 2)), 1, MAX_WARPS)
+        warps = clamp(
+            round_up(width * work.reduced // (WARP * unit * (4 if spread else 2))), 1, MAX_WARPS
+        )
         return _filled(work, families.columns(work, width, warps, 8), card)
     # Channels-last batch norm of 128x1024x14x14 bfloat16: 43.5, and 45 to 50 with other tiles.
     return _filled(work, families.columns(work, width, 4, 8), card)

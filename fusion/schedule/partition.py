@@ -20,6 +20,7 @@ MAX_OFFERS = 8
 MAX_WRITES = 32
 # The cost model is no finer than this, so a plan within it of the floor or of another stands.
 COST_MARGIN = 1.15
+COST_TIE = 0.5  # µs, within which a value stays in the earlier of two kernels
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class _Drafts:
             if isinstance(answer, Refusal):
                 reasons.append(answer.reason)
             elif (added := answer.cost - old.cost) < least:
-                best, least = (position, replace(answer, why_cut=old.why_cut)), added
+                best, least = (position, replace(answer, why_cut=old.why_cut)), added - COST_TIE
             else:
                 reasons.append(
                     f"{write.value.origin} would add about {added:.1f} µs to an earlier kernel, "

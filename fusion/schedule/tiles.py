@@ -11,7 +11,7 @@ REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS_A_THREAD = 255
 RESIDENT_WORDS = REGISTERS // 2  # what a resident row may fill
 # For rows that are loaded ahead, and for transposing. The smallest cards have 99 KB.
-SHARED_BYTES = 80 * 1024
+SHARED_BYTES = 88 * 1024
 
 
 @dataclass(frozen=True)
