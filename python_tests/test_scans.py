@@ -93,3 +93,11 @@ def test_scans_between_views_and_reductions(schedule):
     y = to_jax(x)
     centred = lax.cummax(y - y.max(1, keepdims=True), 1)
     check(build, [x], [lax.cumsum(y, 1, reverse=True), centred.sum(1), y.cumsum(0).cumsum(1)])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_scan_of_merged_dims_keeps_their_order(rows, layout, schedule):
+    x = laid_out(random_tensor((rows, 7, 12), torch.int32), layout)
+    expected = scanned(jnp.add, to_jax(x).reshape(rows, -1), 1)
+    check(lambda fd, x: fd.ops.cumsum(fd.ops.reshape(x, [rows, -1]), 1), [x], [expected])

@@ -171,6 +171,7 @@ class Body:
     kept: tuple[Axis, ...]
     reduced: tuple[Axis, ...] = ()  # in the order of a scan, if there is one
     part: tuple[Axis, ...] = ()  # one axis, if several programs share each result
+    totals_a_scan: bool = False  # then its parts must be the scan's, whatever the order in memory
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:

@@ -102,7 +102,7 @@ def split_scans(body: Body, split: Split) -> Iterator[tuple[Body, bool]]:
 
     swept = [store for store in body.stores if body.is_swept_store(store)]
     prefixes += [store for store in body.stores if store not in swept]
-    yield Body(tuple(totals), body.kept, body.reduced, split.part), True
+    yield Body(tuple(totals), body.kept, body.reduced, split.part, totals_a_scan=True), True
     yield Body(tuple(prefixes), body.kept, split.part), False
     yield Body(rewrite_stores(swept, started), body.kept, body.reduced, split.part), True
 

@@ -85,7 +85,7 @@ class Streams:
     @cached_property
     def reduced(self) -> tuple[Axis, ...]:
         in_order = tuple(axis for axis in self.order if axis in self.body.reduced)
-        return self.body.reduced if self.body.scans else in_order
+        return self.body.reduced if self.body.scans or self.body.totals_a_scan else in_order
 
     @cached_property
     def columns(self) -> tuple[Axis, ...]:
