@@ -7,6 +7,8 @@ import torch
 from jax import lax
 
 from fusion import DataType, FusionDefinition, FusionError
+from fusion.schedule import heuristics
+from fusion.schedule.tiles import Tiles
 from python_tests.helpers import (
     ALL,
     DEVICE,
@@ -283,3 +285,10 @@ def test_iota(dtype):
 
     expected = [jnp.arange(300), start + step * jnp.arange(33), jnp.zeros(1), jnp.zeros(0)]
     check(build, [step], [values.astype(JAX_TYPE[dtype]) for values in expected])
+
+
+def test_threads_that_walk_down_their_own_columns_divide_a_scalar_index(monkeypatch):
+    monkeypatch.setattr(heuristics, "choose_tiles", lambda work, card: Tiles(kept=8, pieces=2))
+    x = random_tensor((3, 20, 8), torch.int64)[:, :17]
+    (result,) = run(lambda fd, x: fd.ops.sum(x, [0, 1]), x)
+    assert_matches(result, x.sum((0, 1)))

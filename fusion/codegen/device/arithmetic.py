@@ -72,7 +72,7 @@ def quotient(
 
     Dividing by `run` first is how Triton learns that so many neighbours share the result.
     """
-    runs = (index.to(tl.uint32) // run).to(tl.uint64)
+    runs = (tl.cast(index, tl.uint32) // run).to(tl.uint64)
     return (runs * inverse.to(tl.uint32).to(tl.uint64) >> shift.to(tl.uint64)).to(tl.int32)
 
 
