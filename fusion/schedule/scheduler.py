@@ -64,7 +64,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if not body.sweeps:  # a slice of a cat can leave a fold unused
         body = replace(body, reduced=())
     if not _are_columns_last(body):
-        names = f"{body.folds[0].origin} and {body.crossed[0].origin}"
+        names = " and ".join(fold.origin for fold in body.folds[:1] + body.crossed[:1])
         return Refusal(f"{names} run over different axes, and one needs the other's result")
     online = fold_online(body)
     work = Streams(body).work(online)
