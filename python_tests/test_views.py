@@ -292,3 +292,14 @@ def test_threads_that_walk_down_their_own_columns_divide_a_scalar_index(monkeypa
     x = random_tensor((3, 20, 8), torch.int64)[:, :17]
     (result,) = run(lambda fd, x: fd.ops.sum(x, [0, 1]), x)
     assert_matches(result, x.sum((0, 1)))
+
+
+def test_totals_of_centred_rows_are_right_in_two_steps(schedule):
+    def build(fd, x):
+        centred = x - fd.ops.amax(x, 1, True)
+        return fd.ops.sum(centred), fd.ops.amin(centred, [0, 1])
+
+    x = random_tensor((5, 37, 3), torch.int64)
+    centred = x - x.amax(1, True)
+    for result, wanted in zip(run(build, x), (centred.sum(), centred.amin((0, 1))), strict=True):
+        assert_matches(result, wanted)

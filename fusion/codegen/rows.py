@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from fusion.codegen.folds import FoldWriter
-from fusion.codegen.spellings import Parts
 from fusion.codegen.steps import StepWriter
 from fusion.codegen.writer import Scope
 from fusion.schedule.body import Access, Running, Step, Sweep
@@ -140,9 +139,7 @@ class RowWriter:
             if fold.is_median:
                 self._text.known[fold] = writer.median(pieces)
                 continue
-            rim: Parts = ()
-            for scope in self._rims:
-                rim = rims[fold].finish((), *scope[self._loop, "mask"])
+            rim = rims[fold].finish((), *self._rims[0][self._loop, "mask"]) if self._rims else ()
             self._text.known[fold] = writer.finish(rim, self._in_last_tile() if not pieces else "")
 
     def _in_last_tile(self) -> str:

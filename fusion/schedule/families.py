@@ -15,13 +15,13 @@ LONG_BODY = 100  # steps; not swept. Such a loop needs registers for its terms m
 SPARE_REGISTERS = 32
 
 
-def most_pieces(work: Work, wanted: int = MAX_PIECES) -> int:
-    return clamp(MAX_REPEATED_STEPS // work.steps, 1, wanted)
+def most_pieces(steps: int, wanted: int = MAX_PIECES) -> int:
+    return clamp(MAX_REPEATED_STEPS // steps, 1, wanted)
 
 
 def _looped_pieces(work: Work, wanted: int) -> int:
-    most = 2 if work.looped_steps > LONG_BODY else wanted
-    return clamp(MAX_REPEATED_STEPS // work.looped_steps, 1, min(wanted, most))
+    steps = work.looped_steps
+    return most_pieces(steps, min(wanted, 2) if steps > LONG_BODY else wanted)
 
 
 def unit(work: Work, peels: bool) -> int:
@@ -32,7 +32,7 @@ def unit(work: Work, peels: bool) -> int:
 def resident_rows(work: Work, lanes: int, warps: int, peels: bool = False, rows: int = 1) -> Tiles:
     """`lanes` threads share a row, and take `rows` rows each."""
     length = tiled_length(work, peels)
-    tile = max(lanes * unit(work, peels), round_up(blocks(length, most_pieces(work))))
+    tile = max(lanes * unit(work, peels), round_up(blocks(length, most_pieces(work.steps))))
     while not peels and length % (2 * tile) == 0:  # the same layout in less text
         tile *= 2
     warps = max(warps, lanes // WARP)

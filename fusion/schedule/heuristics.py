@@ -68,7 +68,7 @@ def _transposed(work: Work) -> Tiles:
 
 
 def _is_unrolled(work: Work, card: Card) -> bool:
-    if work.reduced > families.most_pieces(work, work.reduced):
+    if work.reduced > families.most_pieces(work.steps, work.reduced):
         return False
     if work.selects:
         return work.reduced <= UNROLLED_SELECTION // (2 if work.itemsize > 4 else 1)

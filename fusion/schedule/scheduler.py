@@ -44,13 +44,8 @@ class Schedulable:
         for kernel, is_sweep in _split(body, tiles):
             if is_sweep:
                 nest = replace(_nest(kernel, tiles, role), first_sweep=len(stages) // 2)
-                stages.append(
-                    Stage(
-                        kernel,
-                        nest,
-                        "needs the finished results of the kernel before" * bool(stages),
-                    )
-                )
+                why_cut = "needs the finished results of the kernel before" if stages else ""
+                stages.append(Stage(kernel, nest, why_cut))
             else:
                 unsplit = replace(Streams(kernel).work(kernel), can_split=False, inner=1)
                 (merge,) = Schedulable(kernel, kernel, unsplit, self.card).stages()

@@ -204,7 +204,7 @@ def _held(body: Body) -> int:
 
 
 def _words(*steps: Step) -> int:
-    """Lanes share Welford's count."""
+    """A lane's registers for these values. Lanes share Welford's count, so it takes none."""
     total = 0
     for step in steps:
         dtypes = state_dtypes(step)[-2:] if step.is_fold else (step.dtype,)
