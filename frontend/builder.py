@@ -10,17 +10,21 @@ from frontend.ir import (
     Combine,
     Constant,
     Dims,
+    Expand,
     Map,
     Node,
     Primitive,
     Reduce,
     Scan,
+    Scatter,
     Shape,
     Size,
     Sized,
     Squeeze,
+    Stored,
+    Window,
 )
-from frontend.shapes import infer_shape
+from frontend.shapes import infer_shape, innermost, with_size
 from frontend.sized import resolve
 
 
@@ -42,14 +46,39 @@ class Builder:
         shape = infer_shape(self.origin, op, [operand.shape for operand in operands])
         return Node(op, operands, dtype or operands[-1].dtype, shape, self.origin)
 
-    def map(self, name: str, *operands: Node, dtype: torch.dtype | None = None) -> Node:
-        return self.apply(Map(name), *operands, dtype=dtype)
+    def map(self, name: str, *operands: Node | float, dtype: torch.dtype | None = None) -> Node:
+        """A number takes the dtype of the last node."""
+        like = [x for x in operands if isinstance(x, Node)][-1].dtype
+        nodes = (x if isinstance(x, Node) else self.constant(x, like) for x in operands)
+        return self.apply(Map(name), *nodes, dtype=dtype)
 
-    def compare(self, name: str, left: Node, right: Node) -> Node:
+    def compare(self, name: str, left: Node, right: Node | float) -> Node:
         return self.map(name, left, right, dtype=torch.bool)
+
+    def is_nan(self, node: Node) -> Node:
+        return self.compare("ne", node, node)
 
     def squeeze(self, node: Node, dims: Dims) -> Node:
         return self.apply(Squeeze(dims), node) if dims else node
+
+    def expand(self, node: Node, shape: Shape) -> Node:
+        return (
+            node if node.shape == shape else Node(Expand(), (node,), node.dtype, shape, self.origin)
+        )
+
+    def narrow(self, node: Node, dim: int, start: int, size: int) -> Node:
+        rank, shape = len(node.shape), with_size(node.shape, dim, size)
+        window = Window(with_size((0,) * rank, dim, start), (1,) * rank)
+        return (
+            node if node.shape == shape else Node(window, (node,), node.dtype, shape, self.origin)
+        )
+
+    def scatter(self, node: Node, places: Node, dim: int, size: int) -> Node:
+        shape = with_size(node.shape, dim, size)
+        return Node(Scatter(dim), (node, places), node.dtype, shape, self.origin)
+
+    def stored_along(self, node: Node, dim: int) -> Node:
+        return self.apply(Stored(innermost(dim, len(node.shape))), node)
 
     def size(self, node: Node, dims: Dims) -> Node:
         return self.apply(Size(dims), node, dtype=torch.int64)
@@ -87,6 +116,11 @@ class Builder:
             node = self.cast(node, torch.int32)  # so that values wrap, as in torch
         return self.map("cast", node, dtype=dtype)
 
+    def widen(self, node: Node) -> Node:
+        """To the 32 bits or more in which a GPU compares and adds."""
+        wide = arithmetic_dtype(node.dtype)
+        return self.cast(node, wide if wide.itemsize >= 4 else torch.int32)
+
     def reduce(self, combine: Combine, node: Node, dims: Dims, allow_empty: bool = False) -> Node:
         """Sums and products always allow empty dims; extremes do on request."""
         if not dims:
@@ -99,15 +133,14 @@ class Builder:
     def arg_extreme(self, combine: Combine, node: Node, dims: Dims) -> Node:
         if not dims:
             return self.constant(0, torch.int64)
-        operand = self.cast(node, _accumulator(node.dtype))
-        return self.apply(ArgExtreme(dims, combine=combine), operand, dtype=torch.int64)
+        return self.apply(ArgExtreme(dims, combine=combine), self.widen(node), dtype=torch.int64)
 
     def _combine(self, op: Reduce | Scan, node: Node) -> Node:
         """The primitive is left with numbers of 32 bits or more, real except in a product."""
         if node.dtype.is_complex and op.combine != "mul":
             return self.complex(*(self._combine(op, part) for part in self.parts(node)))
-        wide = _accumulator(node.dtype)
-        result = self.apply(op, self.cast(node, wide))
+        result = self.apply(op, self.widen(node))
+        wide = result.dtype
         if op.combine == "add" and wide.is_floating_point:
             result = self.map("add", result, self.constant(0.0, wide))  # a sum is never -0.0
         may_be_empty = isinstance(op, Reduce) and op.allow_empty
@@ -125,8 +158,3 @@ def identity_of(combine: Combine, dtype: torch.dtype) -> float:
         return int(combine == "mul")
     lowest, highest = extremes(dtype)
     return lowest if combine == "maximum" else highest
-
-
-def _accumulator(dtype: torch.dtype) -> torch.dtype:
-    wide = arithmetic_dtype(dtype)
-    return wide if wide.itemsize >= 4 else torch.int32

@@ -17,6 +17,7 @@ UNKNOWN = -1  # a size that only the call fixes
 Shape = tuple[int, ...]
 Dims = tuple[int, ...]
 Combine = Literal["add", "mul", "minimum", "maximum"]
+Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 
 
 @dataclass(frozen=True)
@@ -165,20 +166,111 @@ class ArgExtreme(Fold):
 
 @dataclass(frozen=True)
 class Median(Fold):
-    """The first element that equals the lower median, or else the first NaN.
+    """The first element that equals the lower median; or else, unless skipped, the first NaN."""
 
-    Lowering adds an `Iota` as a second operand, which tells a kernel what comes first.
-    """
+    skips_nan: bool = False
+
+
+@dataclass(frozen=True)
+class Kth(Fold):
+    """The first element that equals the one of this rank, from 0. NaN ranks last."""
+
+    rank: int = 0
+
+
+@dataclass(frozen=True)
+class Quantile(Fold):
+    """For each fraction in operand 1, along a last dim in which operand 0 has size 1."""
+
+    interpolation: Interpolation = "linear"
 
 
 @dataclass(frozen=True)
 class Locate(Fold):
-    """The first position in operand 0 that has the bits of operand 1."""
+    """The first position in operand 0 that holds operand 1, the `Median` or `Kth` of it."""
+
+
+@dataclass(frozen=True)
+class Top(Fold):
+    """The positions of the first `count` elements of a stable sort, or of all. Its dim has them.
+
+    Lowering leaves ascending int keys, and their distinct positions as a second operand.
+    """
+
+    count: int | None = None
+    descending: bool = False
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Operand 0 at the positions in operand 1 along `dim`. Other dims broadcast.
+
+    A position may equal the size of `dim`. It then gives any value, and reads no stray memory.
+    """
+
+    dim: int
+
+
+# Only lowering makes the primitives from here on.
+
+
+@dataclass(frozen=True)
+class Skippable(Fold):
+    """Its last operand marks the rows whose result is needed, so that others may skip the work."""
+
+
+@dataclass(frozen=True)
+class Rank(Fold):
+    """A value equal to the element of operand 0 whose rank is operand 1, if that is not a NaN.
+
+    Operand 2 is about how many elements are neither NaN nor padding: it only guides the search.
+    """
+
+
+@dataclass(frozen=True)
+class SkippableRank(Rank, Skippable):
+    pass
+
+
+@dataclass(frozen=True)
+class AtMinimum(Skippable):
+    """Operand 1 at the place where operand 0 is least."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Numbers the places along `dim` where the operand is true, from 0 and in any order."""
+
+    dim: int
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Operand 0, moved along `dim` to the positions in operand 1. The node holds the new shape.
+
+    A position may reach the old size, and those past the new one are dropped. Places that no
+    element goes to hold any value.
+    """
+
+    dim: int
+
+
+@dataclass(frozen=True)
+class Stored(Arrange):
+    """Its users read it from memory."""
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """Left to torch, between kernels. Its operands are `Stored`."""
+
+    name: str
+    dim: int
 
 
 Primitive = (
     Input | Constant | Parameter | Size | Sized | Map | View | Pad | Cat | Iota | Scan | Fold
-)
+) | (Gather | Ticket | Scatter | LibraryCall)
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

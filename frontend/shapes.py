@@ -10,13 +10,18 @@ from frontend.ir import (
     Cat,
     Dims,
     Fold,
+    Gather,
+    LibraryCall,
     Map,
     Permute,
     Primitive,
+    Quantile,
     Scan,
     Shape,
     Size,
     Squeeze,
+    Ticket,
+    Top,
     Unsqueeze,
 )
 
@@ -33,15 +38,30 @@ def infer_shape(origin: str, op: Primitive, shapes: Sequence[Shape]) -> Shape:
             return tuple(1 if dim in dims else next(sizes) for dim in range(rank))
         case Permute(dims):
             return tuple(shapes[0][dim] for dim in dims)
-        case Arrange() | Scan():
+        case Arrange() | Scan() | Ticket() | LibraryCall():
             return shapes[0]
         case Cat(dim):
             return _cat(origin, dim, shapes)
+        case Gather(dim):
+            return _broadcast(origin, [with_size(shapes[0], dim, 1), shapes[1]])
+        case Top(dims, count=count):
+            return with_size(shapes[0], dims[0], count) if dims and count is not None else shapes[0]
+        case Quantile():
+            return _broadcast(origin, [_fold(origin, op, shapes[0]), shapes[1]])
         case Fold():
             return _fold(origin, op, shapes[0])
         case Size():
             return ()
     raise AssertionError(f"{op} does not take its shape from its operands")
+
+
+def with_size(shape: Shape, dim: int, size: int) -> Shape:
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+def innermost(dim: int, rank: int) -> Dims:
+    """A memory order that ends in this dim."""
+    return (*range(dim), *range(dim + 1, rank), dim)
 
 
 def _broadcast(origin: str, shapes: Sequence[Shape]) -> Shape:

@@ -16,15 +16,18 @@ from frontend.ir import (
     Dims,
     Expand,
     Iota,
+    Kth,
     Node,
     Pad,
     Primitive,
     Reshape,
     Shape,
     Sized,
+    Top,
     Window,
 )
 from frontend.scalars import value_of
+from frontend.shapes import infer_shape
 
 Ints = Sequence[int | None]  # None for a number that is not known yet
 Resolved = tuple[Primitive | None, Shape]  # no primitive where the operand serves as it is
@@ -78,12 +81,36 @@ class EndsIn(Sized):
     name: str
 
 
+@dataclass(frozen=True)
+class KthOf(Sized):
+    """Takes k, from 1."""
+
+    dims: Dims
+
+
+@dataclass(frozen=True)
+class TopOf(Sized):
+    """Takes k."""
+
+    dims: Dims
+    descending: bool
+
+
+@dataclass(frozen=True)
+class Fraction(Sized):
+    """The operand as it is. Takes it again, to check that it is from 0 to 1."""
+
+
 def resolve(
     origin: str, op: Sized, operands: Sequence[Node], numbers: Mapping[int, Number]
 ) -> Resolved:
     """`numbers` holds the scalar inputs that are known, by position."""
-    values = [_as_size(origin, value_of(node, numbers)) for node in operands[op.data_operands :]]
-    primitive, shape = _apply(origin, op, operands[0].shape, values)
+    values = [value_of(node, numbers) for node in operands[op.data_operands :]]
+    if isinstance(op, Fraction):
+        if values[0] is not None and not 0 <= values[0].real <= 1:
+            raise FusionError(f"{origin}: q must be from 0 to 1; got {values[0]}")
+        return None, ()
+    primitive, shape = _apply(origin, op, operands[0].shape, [_as_size(origin, v) for v in values])
     if _numel(shape) is not None and math.prod(size or 1 for size in shape) not in INT64:
         raise FusionError(f"{origin}: a tensor holds under 2**63 elements; got shape {list(shape)}")
     return primitive, shape
@@ -114,6 +141,19 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
         case EndsIn(name):
             _check_last_sizes(origin, name, shape, values)
             return None, shape
+        case KthOf(dims):
+            (k,) = values
+            kth = Kth(dims, rank=(k or 1) - 1)
+            result = infer_shape(origin, kth, [shape])
+            _check_k(origin, k, 1, dims, shape)
+            return kth, result
+        case TopOf(dims, descending):
+            (k,) = values
+            _check_k(origin, k, 0, dims, shape)
+            top = Top(
+                dims, allow_empty=True, count=UNKNOWN if k is None else k, descending=descending
+            )
+            return top, infer_shape(origin, top, [shape])
     raise AssertionError(f"{op} has no rule")
 
 
@@ -208,6 +248,15 @@ def _padded(origin: str, shape: Shape, values: Ints) -> Resolved:
                 f"for dimension {dim} of {list(shape)}"
             )
     return Pad(tuple(before or 0 for before in values[::2])), tuple(sizes)
+
+
+def _check_k(origin: str, k: int | None, least: int, dims: Dims, shape: Shape) -> None:
+    size = _numel([shape[dim] for dim in dims])
+    if k is not None and (k < least or (size is not None and k > size)):
+        raise FusionError(
+            f"{origin}: k must be from {least} to {'' if size is None else f'{size}, '}"
+            f"the size along dims {list(dims)} of {list(shape)}; got {k}"
+        )
 
 
 def _check_last_sizes(origin: str, name: str, shape: Shape, values: Ints) -> None:

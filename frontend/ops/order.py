@@ -1,16 +1,31 @@
-"""Order statistics."""
+"""Order statistics and sorting. Among equal values the first wins, and -0.0 equals 0.0."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, overload
+from typing import NamedTuple, get_args, overload
 
 import torch
 
-from frontend.arguments import listed_dims
+from frontend.arguments import as_dims, as_flag, as_int, listed_dims
+from frontend.dtypes import DATA_TYPES, Kind, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Locate, Median
+from frontend.ir import (
+    Cat,
+    Dims,
+    Gather,
+    Interpolation,
+    Locate,
+    Median,
+    Node,
+    Permute,
+    Quantile,
+    Top,
+    Unsqueeze,
+)
 from frontend.ops.base import check_real
 from frontend.ops.reductions import DimsLike, FoldFamily, dims_or_all
-from frontend.values import TensorView
+from frontend.promotion import Promotion, Tier, promote
+from frontend.sized import Fraction, KthOf, TopOf
+from frontend.values import Operand, TensorView
 
 
 class ValuesAndIndices(NamedTuple):
@@ -34,14 +49,134 @@ class OrderOps(FoldFamily):
 
         A row with a NaN gives its first NaN. Over several dims, indices count in row-major order.
         """
-        build, node = self._builder("median"), self._tensor_node("median", arg)
-        check_real("median", node)
-        if dim is not None and not listed_dims("median", dim):
-            raise FusionError("median: dim must name a dimension; got []. Leave it out for all")
-        dims = dims_or_all("median", dim, node)
-        median = build.apply(Median(dims, allow_empty=dim is None), node)
-        values = self._folded("median", median, dims, keepdim)
+        return self._median("median", arg, dim, keepdim)
+
+    @overload
+    def nanmedian(self, arg: TensorView, dim: None = None, keepdim: bool = False) -> TensorView: ...
+
+    @overload
+    def nanmedian(
+        self, arg: TensorView, dim: int | Sequence[int], keepdim: bool = False
+    ) -> ValuesAndIndices: ...
+
+    def nanmedian(
+        self, arg: TensorView, dim: DimsLike = None, keepdim: bool = False
+    ) -> TensorView | ValuesAndIndices:
+        """As `median`, of the elements that are not NaN. A row of NaNs gives its first."""
+        return self._median("nanmedian", arg, dim, keepdim)
+
+    def kthvalue(
+        self, arg: TensorView, k: Operand, dim: int | Sequence[int] = -1, keepdim: bool = False
+    ) -> ValuesAndIndices:
+        """The `k`-th least value, from 1, and the first index that holds it. NaN ranks last."""
+        build, node = self._builder("kthvalue"), self._real_tensor("kthvalue", arg)
+        listed_dims("kthvalue", dim)
+        dims = _selected_dims("kthvalue", dim, node)
+        value = build.apply(KthOf(dims), node, self._k("kthvalue", k))
+        return self._located("kthvalue", node, value, dims, keepdim)
+
+    def quantile(
+        self,
+        arg: TensorView,
+        q: Operand | Sequence[Operand],
+        dim: DimsLike = None,
+        keepdim: bool = False,
+        interpolation: Interpolation = "linear",
+    ) -> TensorView:
+        """The value a fraction `q` of the way through the sorted row; NaN if the row holds one.
+
+        A list of `q` adds a first dim. The result is Double for Double, and otherwise Float.
+        """
+        build, node = self._builder("quantile"), self._real_tensor("quantile", arg)
+        if interpolation not in get_args(Interpolation):
+            raise FusionError(
+                f"quantile: interpolation must be one of {', '.join(get_args(Interpolation))}; "
+                f"got {interpolation!r}"
+            )
+        dims, rank = _selected_dims("quantile", dim, node), arg.ndim
+        is_list = isinstance(q, list | tuple)
+        fractions = self._fractions(q if is_list else [q])
+        dtype = promote(Promotion.TO_FLOAT, [(Tier.TENSOR, node.dtype)])
+        # With the fractions innermost, the programs that share a row are neighbours.
+        rows = build.apply(Unsqueeze((rank,)), node)
+        op = Quantile(dims, interpolation=interpolation)
+        result = build.apply(op, rows, fractions, dtype=dtype)
+        if not is_list:
+            return self._folded("quantile", build.squeeze(result, (rank,)), dims, keepdim)
+        result = build.apply(Permute((rank, *range(rank))), result)
+        return self._folded("quantile", result, tuple(dim + 1 for dim in dims), keepdim)
+
+    def topk(
+        self, arg: TensorView, k: Operand, dim: int = -1, largest: bool = True, sorted: bool = False
+    ) -> ValuesAndIndices:
+        """The `k` greatest (or least) values and their indices, always sorted. NaN is greatest."""
+        build, node = self._builder("topk"), self._real_tensor("topk", arg)
+        dims = as_dims("topk", as_int("topk", "dim", dim), arg.ndim)
+        as_flag("topk", "sorted", sorted)
+        op = TopOf(dims, as_flag("topk", "largest", largest))
+        positions = build.apply(op, node, self._k("topk", k), dtype=torch.int64)
+        return self._taken("topk", node, positions, dims)
+
+    def sort(self, arg: TensorView, dim: int = -1, descending: bool = False) -> ValuesAndIndices:
+        """Stable, in either direction. NaN is greatest."""
+        return self._sort("sort", arg, dim, descending)
+
+    def argsort(
+        self, arg: TensorView, dim: int = -1, descending: bool = False, stable: bool = False
+    ) -> TensorView:
+        """The indices of `sort`, which is always stable."""
+        as_flag("argsort", "stable", stable)
+        return self._sort("argsort", arg, dim, descending).indices
+
+    def _real_tensor(self, op: str, arg: TensorView) -> Node:
+        node = self._tensor_node(op, arg)
+        check_real(op, node)
+        return node
+
+    def _k(self, op: str, k: Operand) -> Node:
+        node = self._scalar_node(op, "k", k)
+        if kind_of(node.dtype) is not Kind.INT:
+            raise FusionError(f"{op}: k must be an int; got {DATA_TYPES[node.dtype].name}")
+        return node
+
+    def _fractions(self, entries: object) -> Node:
+        build, listed = self._builder("quantile"), []
+        for node in self._sizes("quantile", "q", entries):
+            checked = build.apply(Fraction(), *[build.cast(node, torch.float64)] * 2)
+            listed.append(build.apply(Unsqueeze((0,)), checked))
+        if not listed:
+            raise FusionError("quantile: q must hold a number; got []")
+        return build.apply(Cat(0), *listed)
+
+    def _median(
+        self, op: str, arg: TensorView, dim: DimsLike, keepdim: bool
+    ) -> TensorView | ValuesAndIndices:
+        build, node = self._builder(op), self._real_tensor(op, arg)
+        dims = _selected_dims(op, dim, node)
+        value = build.apply(Median(dims, dim is None, skips_nan=op == "nanmedian"), node)
         if dim is None:
-            return values
-        position = build.apply(Locate(dims), node, median, dtype=torch.int64)
-        return ValuesAndIndices(values, self._folded("median", position, dims, keepdim))
+            return self._folded(op, value, dims, keepdim)
+        return self._located(op, node, value, dims, keepdim)
+
+    def _located(
+        self, op: str, node: Node, value: Node, dims: Dims, keepdim: bool
+    ) -> ValuesAndIndices:
+        position = self._builder(op).apply(Locate(dims), node, value, dtype=torch.int64)
+        return ValuesAndIndices(*(self._folded(op, x, dims, keepdim) for x in (value, position)))
+
+    def _sort(self, op: str, arg: TensorView, dim: int, descending: bool) -> ValuesAndIndices:
+        build, node = self._builder(op), self._real_tensor(op, arg)
+        dims = as_dims(op, as_int(op, "dim", dim), arg.ndim)
+        top = Top(dims, allow_empty=True, descending=as_flag(op, "descending", descending))
+        return self._taken(op, node, build.apply(top, node, dtype=torch.int64), dims)
+
+    def _taken(self, op: str, node: Node, positions: Node, dims: Dims) -> ValuesAndIndices:
+        build = self._builder(op)
+        values = build.apply(Gather(*dims), node, positions, dtype=node.dtype) if dims else node
+        return ValuesAndIndices(self._tensor(values), self._tensor(positions))
+
+
+def _selected_dims(op: str, dim: DimsLike, node: Node) -> Dims:
+    if dim is not None and not listed_dims(op, dim):
+        raise FusionError(f"{op}: dim must name a dimension; got []")
+    return dims_or_all(op, dim, node)

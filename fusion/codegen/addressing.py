@@ -9,7 +9,7 @@ from fusion.codegen.signature import Signature
 from fusion.codegen.spellings import type_name
 from fusion.codegen.writer import Writer
 from fusion.schedule.body import Body, Inside
-from fusion.schedule.indexing import Axis, Division, Guard, Linear, count_points
+from fusion.schedule.indexing import Axis, Division, Guard, Linear, Lookup, axes_of, count_points
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.tiles import blocks
 
@@ -21,9 +21,8 @@ MAX_LITERAL = 16
 class Addressing:
     """Keeps each loop's index and mask in the writer's scope, under (loop, "index" or "mask")."""
 
-    def __init__(self, body: Body, nest: Nest, text: Writer, signature: Signature) -> None:
-        self._nest, self._text, self._signature = nest, text, signature
-        self._dtype = torch.int64 if _reach(body, nest) >= 2**31 else torch.int32
+    def __init__(self, nest: Nest, dtype: torch.dtype, text: Writer, signature: Signature) -> None:
+        self._nest, self._dtype, self._text, self._signature = nest, dtype, text, signature
         self.type = type_name(self._dtype)
         self._widen = ".to(tl.int64)" if self._dtype == torch.int64 else ""
 
@@ -59,7 +58,7 @@ class Addressing:
 
     def define_index(self, loop: Loop, text: str) -> str:
         name = loop.name
-        if name == "r":
+        if loop is self._nest.reduction:
             name = self._text.shared(name, text)
         else:
             self._text.update((name,), text)
@@ -69,6 +68,14 @@ class Addressing:
     def define_mask(self, loop: Loop, text: str = "") -> None:
         text = text or f"{self._text.known[loop, 'index'][0]} < {self.size(loop)}"
         self._text.known[loop, "mask"] = self._text.assign(f"{loop.name}_mask", text)
+
+    def define_lookup(self, lookup: Lookup, value: str, varies_along: Iterable[Axis]) -> None:
+        """Its value takes the shape that its index promises, as masks do."""
+        text, own = f"tl.cast({value}, {self.type})", self.loops_of(varies_along)
+        for loop in self.loops_of(axes_of(lookup.at)):
+            if loop not in own:
+                text += f" + 0 * {self._text.known[loop, 'index'][0]}"
+        self._text.known[lookup] = (self._text.shared("place", text),)
 
     def mask(self, axes: Iterable[Axis], guards: Iterable[Guard] = ()) -> str:
         """The name of a mask; "" where everything is in range."""
@@ -98,6 +105,8 @@ class Addressing:
                 key = atom._replace(operator="//")
                 term = self._divided(self.named(atom.dividend), atom.operator, key, atom.divisor)
                 terms.append(self._scaled(term, (offset.terms, atom), stride))
+            elif isinstance(atom, Lookup):
+                terms.append(self._scaled(self._text.known[atom][0], (offset.terms, atom), stride))
         if offset.constant:
             terms.append(self._factor(offset, "start", offset.constant))
         return " + ".join(terms) or "0"
@@ -147,17 +156,18 @@ class Addressing:
         return self.number((loop, "blocks"), f"{loop.name}_blocks", loop.blocks, False)
 
 
-def _reach(body: Body, nest: Nest) -> int:
-    """The largest number in any index arithmetic."""
+def index_dtype(body: Body, nest: Nest) -> torch.dtype:
+    """That holds the largest number in any index arithmetic."""
     guards = [g for step in body.steps if isinstance(step.op, Inside) for g in step.op.guards]
     guards += [guard for access in body.accesses for guard in access.guards]
     linears = [access.offset for access in body.accesses] + [guard.coordinate for guard in guards]
     linears += [step.op for step in body.steps if isinstance(step.op, Linear)]
     linears += [division.dividend for linear in linears for division in linear.divisions]
-    return max(
+    reach = max(
         *(abs(bound) for linear in linears for bound in linear.bounds),
         *(guard.size for guard in guards),
         # A counter runs up to one step past its extent, and complex128 doubles an offset.
         *(loop.extent + loop.step * (count_points(body.part) + 1) for loop in nest.loops),
         *(a.buffer.span * max(a.buffer.dtype.itemsize // 8, 1) for a in body.accesses),
     )
+    return torch.int64 if reach >= 2**31 else torch.int32

@@ -43,6 +43,10 @@ def _write_kernel(steps: StepWriter) -> None:
     else:
         rows = RowWriter(steps, nest.reduction)
         rows.write(rows.open_pieces())
+    if nest.ranked:
+        steps.enter(body.tail, nest.after_sorting())
+        rows = RowWriter(steps, nest.ranked)
+        rows.write(rows.open_pieces())
 
 
 def _write_odd_length(steps: StepWriter, loop: Loop) -> None:

@@ -37,6 +37,11 @@ class FoldWriter:
         self.shares_count = self._takes_samples and self._kind == "moments"
         self._state: Parts = ()
 
+    @property
+    def lanes(self) -> Parts:
+        """The state that each lane has so far."""
+        return self._state
+
     def start(self) -> None:
         """Give the state names and a type, as it needs before a loop."""
         start = self._identity(self._shape)
@@ -68,30 +73,14 @@ class FoldWriter:
         result = self._collapsed(state)
         return self._assign("t", self._merged(result, rim)) if rim else result
 
-    def median(self, pieces: Sequence[Scope]) -> Parts:
-        fold, loop, text = self._fold, self._loop, self._text
-        if loop.tile == 1:
-            pairs = []
-            for piece in pieces:
-                with text.scope(piece):
-                    pairs.append(
-                        "({}, {})".format(*(self._steps.value(x)[0] for x in fold.operands))
-                    )
-            return text.assign("t", f"median_of_few(({', '.join(pairs)}))")
-        with text.scope(pieces[0]):
-            (row,), (position,) = self._filled(self._padded()[:1]), text.known[fold.operands[1]]
-            if valid := self._steps.address.mask(loop.axes):
-                (row,) = text.assign("t", row)
-                if self._steps.body.is_swept(fold.operands[0]):
-                    text.known[fold.operands[0]] = (row,)  # so that registers hold one copy
-        size = self._steps.address.size(loop)
-        return text.assign("t", f"median({row}, {position}, {valid or True}, {size}, {self._axis})")
+    def for_no_elements(self, stem: str) -> Parts:
+        """Names for the result of each row."""
+        shape = [1 if tiled is self._loop else tiled.tile for tiled in self._steps.nest.tiled]
+        return self._assign(stem, ", ".join(self._identity([] if shape == [1] else shape)))
 
     def start_scan(self) -> None:
         """The state is what came before the current tile."""
-        shape = [1 if tiled is self._loop else tiled.tile for tiled in self._steps.nest.tiled]
-        before = self._identity([] if shape == [1] else shape)
-        self._state = self._assign("carry", ", ".join(before))
+        self._state = self.for_no_elements("carry")
         for start in self._fold.operands[1:]:
             self._text.update(self._state, self._merged(self._state, self._steps.value(start)))
 
@@ -146,7 +135,7 @@ class FoldWriter:
 
     def _padded(self) -> Parts:
         """The operands, harmless past the end. What was loaded there has been through other ops."""
-        values = tuple(part for x in self._fold.operands for part in self._steps.value(x))
+        values = tuple(part for x in self._fold.terms for part in self._steps.value(x))
         if not (mask := self._steps.address.mask(self._loop.axes)):
             return values
         pairs = zip(values, self._identity(), strict=False)
@@ -154,8 +143,7 @@ class FoldWriter:
 
     def _filled(self, value: Parts) -> Parts:
         """At the whole tile's shape, which an expanded operand lacks."""
-        tiled = set(self._steps.nest.tiled)
-        operands = self._fold.operands if self._kind in _SUFFIXES else self._fold.operands[:1]
-        if all(tiled <= set(self._steps.address.loops_of(x.axes)) for x in operands):
+        operands = self._fold.terms if self._kind in _SUFFIXES else self._fold.terms[:1]
+        if all(map(self._steps.fills_tile, operands)):
             return value
         return tuple(f"tl.broadcast_to({part}, {self._shape})" for part in value)

@@ -33,6 +33,14 @@ def spell_store(
     return _call("tl.store", eviction, address, stored, mask)
 
 
+def spell_scatter(dtype: torch.dtype, value: Parts, pointer: str, offset: str, mask: str) -> str:
+    """Of a real value."""
+    register = {4: "r", 8: "l"}.get(dtype.itemsize, "h")
+    assembly = f'"@$3 st.global.b{8 * dtype.itemsize} [$1], $2;", "=r,l,{register},b"'
+    stored = value[0] + ".to(tl.int8)" * (dtype == torch.bool)
+    return f"store_apart({pointer} + {offset}, {stored}, {mask}, {assembly})"
+
+
 def _call(function: str, eviction: str, *arguments: str) -> str:
     policy = eviction and f'eviction_policy="{eviction}"'
     return f"{function}({', '.join(filter(None, [*arguments, policy]))})"

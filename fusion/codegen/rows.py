@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fusion.codegen.folds import FoldWriter
+from fusion.codegen.selection import SelectionWriter
 from fusion.codegen.steps import StepWriter
 from fusion.codegen.writer import Scope
-from fusion.schedule.body import Access, Running, Step, Sweep
+from fusion.schedule.body import Access, Numbering, Running, Step, Sweep
 from fusion.schedule.nest import Loop, Role
 from fusion.schedule.tiles import WARP, blocks
 
@@ -30,6 +32,7 @@ class RowWriter:
         self._body, self._nest = steps.body, steps.nest
         self._part = self._nest.named("part")
         self._rims: list[Scope] = []
+        self._selections = SelectionWriter(steps, loop)
 
     def open_pieces(self) -> list[Scope]:
         """The tiles of a resident row; none for a looped one."""
@@ -45,30 +48,79 @@ class RowWriter:
     def write(self, pieces: Sequence[Scope], crossed: Sequence[Folds] = ()) -> None:
         """`crossed` has the column folds of each piece."""
         body, steps = self._body, self._steps
-        per_row = [s for s in body.steps if not body.is_swept(s) and s not in body.late]
         if pieces and not body.crossed:
             steps.evictions = self._read_once()
         if self._is_light():
             for sweep in body.sweeps:
                 self._load(sweep, pieces)
         for level, sweep in enumerate(body.sweeps):
-            steps.compute(step for step in per_row if step.level == level)
-            folds = {fold: FoldWriter(steps, fold, self._loop) for fold in sweep.folds}
-            scans = {
-                step: FoldWriter(steps, step, self._loop)
-                for step in sweep.steps
-                if isinstance(step.op, Running) and not (pieces and step in pieces[0])
-            }
-            for scan in scans.values():
-                scan.start_scan()
-            self._load(sweep, self._rims)
-            if pieces:
-                self._write_tiles(sweep, pieces, folds, scans, crossed)
-            else:
-                self._write_loops(level, folds, scans)
+            steps.compute(step for step in body.per_row if step.level == level)
+            self._load(sweep, [*self._rims, *pieces])
+            # A looped row that is read anyway may as well serve the folds that could be skipped.
+            skips = bool(pieces) or all(fold.selects or fold.is_skippable for fold in sweep.folds)
+            apart = [fold for fold in sweep.folds if fold.selects or (skips and fold.is_skippable)]
+            for fold in apart:
+                write = self._write_if_needed if fold.is_skippable else self._write_fold
+                write(level, fold, pieces)
+            rest = body.sweep_for(
+                [f for f in sweep.folds if f not in apart], sweep.crossed, sweep.stores
+            )
+            if rest.folds or rest.crossed or rest.stores:
+                self._write_sweep(level, rest, pieces, crossed)
+        later = body.tail.stores if body.ranked else ()
+        steps.compute_and_store(
+            [s for s in body.stores if not body.is_swept_store(s) and s not in later]
+        )
+
+    def _write_sweep(
+        self,
+        level: int,
+        sweep: Sweep,
+        pieces: Sequence[Scope],
+        crossed: Sequence[Folds] = (),
+        finishes: bool = True,
+    ) -> Folds:
+        folds = {fold: FoldWriter(self._steps, fold, self._loop) for fold in sweep.folds}
+        scans = {
+            step: FoldWriter(self._steps, step, self._loop)
+            for step in sweep.steps
+            if isinstance(step.op, Running) and not (pieces and step in pieces[0])
+        }
+        for scan in scans.values():
+            scan.start_scan()
+        if pieces:
+            self._write_tiles(sweep, pieces, folds, scans, crossed)
+        else:
+            self._write_loops(level, sweep, folds, scans)
+        if finishes:
             self._finish(sweep, pieces, folds)
-        results = [s for s in body.stores if not body.is_swept_store(s)]
-        steps.compute_and_store(results)
+        return folds
+
+    def _write_fold(self, level: int, fold: Step, pieces: Sequence[Scope]) -> None:
+        sweep = self._body.sweep_for([fold])
+
+        def write_sweep(folds: Sequence[Step], finishes: bool) -> Folds:
+            return self._write_sweep(level, self._body.sweep_for(folds), (), (), finishes)
+
+        if not fold.selects:
+            self._write_sweep(level, sweep, pieces)
+        elif pieces:
+            self._write_sweep(level, replace(sweep, folds=()), pieces)
+            self._text.known[fold] = self._selections.resident(fold, pieces)
+        else:
+            self._text.known[fold] = self._selections.looped(fold, write_sweep)
+
+    def _write_if_needed(self, level: int, fold: Step, pieces: Sequence[Scope]) -> None:
+        """What the branch computes stays in copies of the tiles' scopes."""
+        text, rims, tiled = self._text, self._rims, self._nest.tiled
+        result = FoldWriter(self._steps, fold, self._loop).for_no_elements("t")
+        (is_needed,) = self._steps.value(fold.operands[-1])
+        axis = tiled.index(self._loop) if self._loop in tiled else 0
+        with text.block(f"if any_row({is_needed}, {axis}):"):
+            self._rims = list(map(dict, rims))
+            self._write_fold(level, fold, list(map(dict, pieces)))
+            text.update(result, ", ".join(text.known[fold]))
+        self._rims, text.known[fold] = rims, result
 
     def _is_light(self) -> bool:
         """Whether registers have room for the loads of all sweeps, which then wait together."""
@@ -76,9 +128,9 @@ class RowWriter:
         is_plain = self._loop.role is Role.RESIDENT and not self._nest.peeled
         return is_plain and elements <= EARLY_ELEMENTS * WARP * min(self._nest.warps, 4)
 
-    def _write_loops(self, level: int, folds: Folds, scans: Folds) -> None:
+    def _write_loops(self, level: int, sweep: Sweep, folds: Folds, scans: Folds) -> None:
         """Whole steps go unmasked. Every other sweep runs backwards, to find its start in cache."""
-        loop, text, sweep = self._loop, self._text, self._body.sweeps[level]
+        loop, text = self._loop, self._text
         for fold in folds.values():
             fold.start()
         first, whole, end = self._stretch()
@@ -113,15 +165,17 @@ class RowWriter:
         crossed: Sequence[Folds] = (),
     ) -> None:
         self._load(sweep, pieces)
+        for step in sweep.steps:
+            if isinstance(step.op, Numbering):
+                self._selections.draw_tickets(step, pieces)
         for piece in pieces:
             with self._text.scope(piece):
                 for step in sweep.steps:
                     if step in scans:
                         piece[step] = scans[step].scan()
                     self._steps.compute([step])
-        for fold, writer in folds.items():
-            if not fold.is_median:
-                writer.add(pieces)
+        for writer in folds.values():
+            writer.add(pieces)
         for piece, writers in zip(pieces, crossed, strict=False):
             for fold in sweep.crossed:
                 writers[fold].add([piece])
@@ -136,9 +190,6 @@ class RowWriter:
         if self._rims:
             self._write_tiles(sweep, self._rims, rims, {})
         for fold, writer in folds.items():
-            if fold.is_median:
-                self._text.known[fold] = writer.median(pieces)
-                continue
             rim = rims[fold].finish((), *self._rims[0][self._loop, "mask"]) if self._rims else ()
             self._text.known[fold] = writer.finish(rim, self._in_last_tile() if not pieces else "")
 
@@ -153,7 +204,9 @@ class RowWriter:
         """All at once, so that they are in flight together."""
         for piece in pieces:
             with self._text.scope(piece):
-                self._steps.compute(step for step in sweep.steps if isinstance(step.op, Access))
+                self._steps.compute(
+                    s for s in sweep.steps if isinstance(s.op, Access) and not s.operands
+                )
 
     def _evictions(self, level: int) -> dict[Access, str]:
         """Ask the cache to keep the rows that a later sweep reads, and nothing else."""

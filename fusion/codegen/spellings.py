@@ -43,7 +43,8 @@ _LIBDEVICE = "exp exp2 expm1 log log2 log1p rsqrt sin cos tanh erf erfc".split()
 SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
-    "float_of_key": Spelling("float_of_key({0}, {type})"),
+    "sort_key": Spelling("sort_key({0})"),
+    "of_rank": Spelling("of_rank(({all}))"),
     "where": Spelling("tl.where({0}, {1}, {2})"),
     "real": Spelling(complex="{0}"),
     "imag": Spelling(complex="{1}"),

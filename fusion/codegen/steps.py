@@ -6,12 +6,23 @@ import torch
 
 from frontend.dtypes import kind_of
 from frontend.ir import Constant, Input, Map, Parameter, walk
-from fusion.codegen.addressing import Addressing
-from fusion.codegen.memory import spell_load, spell_store
+from fusion.codegen.addressing import Addressing, index_dtype
+from fusion.codegen.memory import spell_load, spell_scatter, spell_store
 from fusion.codegen.signature import ScalarPart, Signature
 from fusion.codegen.spellings import Parts, spell_constant, spell_map, type_name
 from fusion.codegen.writer import Writer
-from fusion.schedule.body import Access, Body, Component, Inside, Step, Store, loads_of
+from fusion.schedule.body import (
+    Access,
+    Body,
+    Component,
+    Inside,
+    Op,
+    Placed,
+    Step,
+    Store,
+    loads_of,
+    lookups_in,
+)
 from fusion.schedule.indexing import Linear
 from fusion.schedule.nest import Nest
 
@@ -23,11 +34,19 @@ class StepWriter:
     """Keeps each step's names in the writer's scope."""
 
     def __init__(self, body: Body, nest: Nest, overwritten: Overwritten) -> None:
-        self.body, self.nest, self._overwritten = body, nest, overwritten
         self.text, self.signature = Writer(), Signature()
-        self.address = Addressing(body, nest, self.text, self.signature)
+        self._overwritten, self._index_dtype = overwritten, index_dtype(body, nest)
+        self.enter(body, nest)
+
+    def enter(self, body: Body, nest: Nest) -> None:
+        """The part of the kernel that comes next."""
+        self.body, self.nest = body, nest
+        self.address = Addressing(nest, self._index_dtype, self.text, self.signature)
         self.evictions: dict[Access, str] = {}
         self._same_in_each_row = _same_in_each_row(body, nest)
+
+    def fills_tile(self, step: Step) -> bool:
+        return set(self.nest.tiled) <= set(self.address.loops_of(step.axes))
 
     def value(self, step: Step) -> Parts:
         self.compute([step])
@@ -41,7 +60,10 @@ class StepWriter:
                 continue
             if isinstance(step.op, Component):
                 known[step] = (known[step.operands[0]][step.op.position],)
+            elif isinstance(step.op, Placed):
+                known[step] = known[step.operands[0]]
             else:
+                self._look_up(step.op, step.operands)
                 known[step] = self.text.assign("t", self._spell(step), suffixes_of(step.dtype))
 
     def wait_for_reads(self, stores: Sequence[Store]) -> None:
@@ -51,7 +73,12 @@ class StepWriter:
     def store(self, stores: Sequence[Store]) -> None:
         for store in stores:
             value, dtype = self.value(store.value), store.access.buffer.dtype
-            self.text.line(spell_store(dtype, value, *self._locate("out", store.access)))
+            self._look_up(store.access, store.value.operands[1:])
+            place = self.locate("out", store.access)
+            if lookups_in(store.access):
+                self.text.line(spell_scatter(dtype, value, *place[:3]))
+            else:
+                self.text.line(spell_store(dtype, value, *place))
 
     def compute_and_store(self, stores: Sequence[Store]) -> None:
         """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""
@@ -62,10 +89,14 @@ class StepWriter:
             self.wait_for_reads(batch)
             self.store(batch)
 
+    def _look_up(self, op: Op, values: Sequence[Step]) -> None:
+        for lookup, value in zip(lookups_in(op), values, strict=False):
+            self.address.define_lookup(lookup, self.text.known[value][0], value.axes)
+
     def _spell(self, step: Step) -> str:
         match step.op:
             case Access():
-                return spell_load(step.dtype, *self._locate("in", step.op))
+                return spell_load(step.dtype, *self.locate("in", step.op))
             case Map(name):
                 operands = [self.text.known[operand] for operand in step.operands]
                 return spell_map(name, operands, kind_of(step.operands[-1].dtype), step.dtype)
@@ -89,7 +120,7 @@ class StepWriter:
         parts = [real, ScalarPart(position, "imag")] if dtype.is_complex else [real]
         return ", ".join(self.signature.scalar(part, dtype) for part in parts)
 
-    def _locate(self, stem: str, access: Access) -> tuple[str, str, str, str]:
+    def locate(self, stem: str, access: Access) -> tuple[str, str, str, str]:
         """The pointer, the offset, the mask and the eviction policy; "" for those that it lacks."""
         pointer, offset = self.signature.pointer(stem, access.buffer), access.offset
         at = self.address.named(offset) if offset != Linear() else ""
@@ -109,7 +140,11 @@ def _same_in_each_row(body: Body, nest: Nest) -> set[Access]:
     late_stores = (store.value for store in body.stores if store.value in body.late)
     after_the_rows = loads_of(walk(late_stores, body.crossed.__contains__))
     loads = {load for sweep in body.sweeps for load in sweep.loads} - {*after_the_rows}
-    return {load for load in loads if set(body.kept).isdisjoint(load.offset.axes)}
+    return {
+        load
+        for load in loads
+        if set(body.kept).isdisjoint(load.offset.axes) and not load.offset.lookups
+    }
 
 
 def suffixes_of(dtype: torch.dtype) -> tuple[str, ...]:

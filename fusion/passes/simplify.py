@@ -14,8 +14,9 @@ from frontend.ir import (
     Cat,
     Constant,
     Expand,
-    Fold,
+    Gather,
     Graph,
+    Kth,
     Locate,
     Map,
     Median,
@@ -24,6 +25,7 @@ from frontend.ir import (
     Reduce,
     Reshape,
     Scan,
+    Top,
     rewrite,
 )
 from fusion.schedule.body import identity
@@ -55,15 +57,17 @@ def _simplified(node: Node) -> Node:
             return source if is_round_trip else node
         case Map("neg"), (Node(Constant(float(value))),):
             return build.constant(-value, node.dtype, node.shape)
-        case Locate() | ArgExtreme(), _ if node.fold_length == 1:
+        case Locate() | ArgExtreme() | Top(), _ if node.numel and node.fold_length == 1:
             return build.constant(0, node.dtype, node.shape)
-        case Fold(), (operand, *_) if node.fold_length == 1:
+        case Reduce() | Median() | Kth(), (operand,) if node.fold_length == 1:
             return operand
         case Reduce(combine=combine), _ if node.fold_length == 0:
             return build.constant(identity(combine, node.dtype), node.dtype, node.shape)
         case Median(), _ if node.fold_length == 0:
             return build.constant(median_of_nothing(node.dtype), node.dtype, node.shape)
         case Scan(dim), (operand,) if node.shape[dim] == 1:
+            return operand
+        case Gather(dim), (operand, _) if node.shape[dim] == operand.shape[dim] == 1:
             return operand
     return _simplified_view(node)
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from frontend.builder import identity_of
-from frontend.dtypes import SIGNED_OF_SIZE
 from frontend.ir import (
     ArgExtreme,
     Arrange,
@@ -15,22 +14,27 @@ from frontend.ir import (
     Combine,
     Constant,
     Dims,
+    Gather,
     Graph,
     Input,
     Iota,
+    Kth,
     Locate,
     Map,
     Median,
     Node,
     Pad,
     Parameter,
+    Quantile,
     Reduce,
     Scan,
     Shape,
+    Top,
     View,
 )
 from frontend.torch_maps import apply_map, extreme, filled
 from fusion.passes.simplify import median_of_nothing
+from fusion.runtime import torch_order as order
 from fusion.runtime.views import apply_view
 
 
@@ -86,14 +90,26 @@ class Evaluator:
                 return _reduce(_rows(operands[0], dims), combine).reshape(node.shape)
             case ArgExtreme(dims, combine=combine):
                 rows = _rows(operands[0], dims)
-                return _first_equal(rows, extreme(rows, combine).unsqueeze(-1)).reshape(node.shape)
+                return order.first_equal(rows, extreme(rows, combine)[..., None]).reshape(
+                    node.shape
+                )
             case Median() if node.fold_length == 0:
                 return filled(node, median_of_nothing(node.dtype), self._device)
-            case Median(dims):
-                return _median(_rows(operands[0], dims)).reshape(node.shape)
+            case Median(dims, skips_nan=skips_nan):
+                return order.median(_rows(operands[0], dims), skips_nan).reshape(node.shape)
+            case Kth(dims, rank=rank):
+                return order.kth(_rows(operands[0], dims), rank).reshape(node.shape)
+            case Quantile(dims, interpolation=how):
+                rows = _rows(operands[0], dims)
+                return order.quantile(rows, operands[1], how, node.dtype).reshape(node.shape)
+            case Top(()):
+                return filled(node, 0, self._device)
+            case Top((dim,), descending=descending):
+                return order.argsort(operands[0], dim, descending).narrow(dim, 0, node.shape[dim])
+            case Gather(dim):
+                return order.take(operands[0], operands[1], dim)
             case Locate(dims):
-                row, wanted = (_bits(_rows(operand, dims)) for operand in operands)
-                return _first(row == wanted).reshape(node.shape)
+                return order.first_equal(*(_rows(x, dims) for x in operands)).reshape(node.shape)
         raise AssertionError(f"{node.op} is not in a bound graph")
 
 
@@ -142,22 +158,3 @@ def _rows(tensor: Tensor, dims: Dims) -> Tensor:
     if not dims:
         return tensor.unsqueeze(-1)
     return tensor.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims))
-
-
-def _bits(tensor: Tensor) -> Tensor:
-    return tensor.resolve_neg().view(SIGNED_OF_SIZE[tensor.dtype.itemsize])
-
-
-def _first(found: Tensor) -> Tensor:
-    return found.to(torch.uint8).argmax(-1, keepdim=True)
-
-
-def _first_equal(rows: Tensor, value: Tensor) -> Tensor:
-    """`value` is NaN in each row that holds one."""
-    return _first((rows == value) | rows.isnan())
-
-
-def _median(rows: Tensor) -> Tensor:
-    ordered = rows.to(torch.uint8) if rows.dtype == torch.bool else rows
-    value = ordered.median(-1, keepdim=True).values
-    return _bits(rows).gather(-1, _first_equal(ordered, value)).view(rows.dtype)

@@ -64,6 +64,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
         module = load_module(code.source)
     module["libdevice"] = _Libdevice()
     module["approximate"] = _approximate
+    module["store_apart"] = _store_apart
     return module[code.name].fn
 
 
@@ -92,8 +93,12 @@ class _Libdevice:
 
 def _approximate(x: Any, instruction: str) -> Any:
     """The interpreter runs no assembly."""
-    data = {"ex2": np.exp2, "rcp": np.reciprocal}[instruction](x.handle.data)
+    data = {"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal}[instruction](x.handle.data)
     return _tensor(np.where(abs(data) < np.finfo(np.float32).tiny, 0, data), x.type)
+
+
+def _store_apart(pointer: Any, value: Any, mask: Any, *assembly: str) -> None:
+    tl.store(pointer, value, mask)
 
 
 def _binary_op(builder: object, a: Any, b: Any, op: Callable[..., np.ndarray]) -> Any:
@@ -183,6 +188,8 @@ _CORRECTIONS = (
     (interpreter.InterpreterBuilder, "create_fma", _fma),
     (interpreter.InterpreterBuilder, "create_minimumf", _extreme(np.minimum, True)),
     (interpreter.InterpreterBuilder, "create_maximumf", _extreme(np.maximum, False)),
+    (interpreter.InterpreterBuilder, "create_minnumf", _extreme(np.fmin, True)),
+    (interpreter.InterpreterBuilder, "create_maxnumf", _extreme(np.fmax, False)),
     (interpreter.ReduceOps, "generic_reduce", _reduce_by_halves),
     (interpreter.ReduceOps, "sum", _wrapping_sum),
     (interpreter.ScanOps, "generic_scan", _scan_by_doubling),

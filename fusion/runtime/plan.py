@@ -1,6 +1,7 @@
 """A plan: the kernels of one kind of call, and how they read to a person."""
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fusion.codegen.signature import KernelCode, Source
@@ -9,6 +10,7 @@ from fusion.schedule.cards import Card
 from fusion.schedule.cost import bytes_moved
 from fusion.schedule.layout import Buffer
 from fusion.schedule.nest import Nest
+from fusion.schedule.scheduler import LibraryStage
 
 if TYPE_CHECKING:
     from fusion.runtime.compiler import CompiledKernel
@@ -46,14 +48,22 @@ class Kernel:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    kernels: list[Kernel]  # in launch order
+    steps: list[Kernel | LibraryStage]  # in launch order
     results: tuple[int | Buffer, ...]  # an argument's position, or memory that the call allocates
     card: Card
-    library_calls: list[str] = field(default_factory=list)  # the ops that are left to torch
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in self.steps if isinstance(step, Kernel)]
+
+    @property
+    def library_calls(self) -> list[str]:
+        """The ops that are left to torch."""
+        return [step.call.name for step in self.steps if isinstance(step, LibraryStage)]
 
     @property
     def bytes_moved(self) -> int:
-        return sum(kernel.bytes_moved for kernel in self.kernels)
+        return sum(step.bytes_moved for step in self.steps)
 
     @property
     def least_bytes(self) -> int:
@@ -61,6 +71,7 @@ class Plan:
         bodies = [kernel.body for kernel in self.kernels]
         read = {load.buffer for body in bodies for load in body.loads}
         written = {store.access.buffer for body in bodies for store in body.stores}
+        written |= {step.result for step in self.steps if isinstance(step, LibraryStage)}
         return sum(
             buffer.nbytes
             for buffer in [*read - {*self.results}, *written]
@@ -73,13 +84,17 @@ class Plan:
             f"{count} for {self.card.name}, moving {self.bytes_moved:,} bytes "
             f"(least possible: {self.least_bytes:,})"
         ]
-        for position, kernel in enumerate(self.kernels):
+        positions = itertools.count()
+        for step in self.steps:
+            if isinstance(step, LibraryStage):
+                lines.append(f"torch: {step.call.name} of {list(step.result.shape)}")
+                continue
             lines += [
-                f"kernel {position}: {kernel.code.name}",
-                f"  ops       {', '.join(kernel.body.ops) or 'copy'}",
-                f"  schedule  {kernel.nest}",
-                f"  bytes     {kernel.bytes_moved:,}",
+                f"kernel {next(positions)}: {step.code.name}",
+                f"  ops       {', '.join(step.body.ops) or 'copy'}",
+                f"  schedule  {step.nest}",
+                f"  bytes     {step.bytes_moved:,}",
             ]
-            if kernel.why_cut:
-                lines.append(f"  cut       {kernel.why_cut}")
+            if step.why_cut:
+                lines.append(f"  cut       {step.why_cut}")
         return "\n".join(lines)

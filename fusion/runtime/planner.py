@@ -17,7 +17,7 @@ from fusion.schedule.cards import Card
 from fusion.schedule.hazards import Overlaps, defer_unsafe_writes, overwritten_loads
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
 from fusion.schedule.partition import partition
-from fusion.schedule.scheduler import Schedulable, Stage
+from fusion.schedule.scheduler import LibraryStage, Schedulable, Stage
 from fusion.schedule.tiles import Tiles
 from fusion.schedule.trace import Write
 
@@ -26,8 +26,8 @@ Tuner = Callable[[Schedulable], Tiles]
 
 def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
     strides = {position: facts.strides for position, facts in call.tensors.items()}
-    graph = _lower(call, overlaps)
     layouts = Layouts(strides)
+    graph = _lower(call, overlaps, layouts)
     arguments = {
         position: Buffer(
             facts.dtype,
@@ -48,24 +48,28 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
         for out in graph.outputs
     ]
     inputs = {graph.inputs[position]: buffer for position, buffer in arguments.items()}
-    stages = []
+    stages: list[Stage | LibraryStage] = []
     for group in partition([w for w in writes if w.value.numel], inputs, layouts, overlaps, card):
+        if isinstance(group, LibraryStage):
+            stages.append(group)
+            continue
         first, *rest = group.content.stages(tuner(group.content) if tuner else None)
         stages += [replace(first, why_cut=group.why_cut), *rest]
     stages = defer_unsafe_writes(stages, overlaps, card)
-    kernels = [make_kernel(stage, overlaps, card) for stage in stages]
+    steps = [make_kernel(s, overlaps, card) if isinstance(s, Stage) else s for s in stages]
     places: list[int | Buffer] = [*range(len(graph.inputs)), *(write.buffer for write in writes)]
-    return Plan(kernels, tuple(places[at] for at in graph.returns), card)
+    return Plan(steps, tuple(places[at] for at in graph.returns), card)
 
 
-def _lower(call: Call, overlaps: Overlaps) -> Graph:
+def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:
     graph = decode_inputs(
         call.graph_for(overlaps),
         by_value=set(range(len(call.names))) - call.tensors.keys(),
         conjugated={position for position, facts in call.tensors.items() if facts.is_conj},
         negated={position for position, facts in call.tensors.items() if facts.is_neg},
     )
-    return share_equal_nodes(lower_order_statistics(cheapen(nest_folds(simplify(graph)))))
+    graph = cheapen(nest_folds(simplify(graph)))
+    return share_equal_nodes(lower_order_statistics(graph, layouts))
 
 
 def make_kernel(stage: Stage, overlaps: Overlaps, card: Card) -> Kernel:

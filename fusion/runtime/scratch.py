@@ -4,17 +4,18 @@ from collections.abc import Collection, Sequence
 
 from fusion.runtime.plan import Kernel
 from fusion.schedule.layout import Buffer
+from fusion.schedule.scheduler import LibraryStage
 from fusion.schedule.tiles import blocks
 
 CACHE_LINE = 128
 
 
 def lay_out_scratch(
-    kernels: Sequence[Kernel], buffers: Collection[Buffer]
+    steps: Sequence[Kernel | LibraryStage], buffers: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
     """The offset of each buffer, in the first gap that fits it, and the block's size."""
     wanted = set(buffers)
-    uses = [[s for s in k.sources if isinstance(s, Buffer) and s in wanted] for k in kernels]
+    uses = [[s for s in k.sources if isinstance(s, Buffer) and s in wanted] for k in steps]
     last_use = {buffer: position for position, used in enumerate(uses) for buffer in used}
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end and last use

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from fusion.schedule.indexing import ZERO, Axis, Index, Linear, count_points, flattened
+from frontend.ir import Node
+from fusion.schedule.indexing import ZERO, Axis, Index, Linear, Lookup, count_points, flattened
 
 
 class Axes:
@@ -11,6 +12,12 @@ class Axes:
     def __init__(self) -> None:
         self._scopes: dict[Axis, set[object]] = {}
         self._successors: dict[Axis, tuple[Axis, ...]] = {}  # outermost first
+        self.looked_up: list[Node] = []  # by the ids of lookups
+
+    def lookup(self, positions: Node, index: Index, most: int) -> Linear:
+        if positions not in self.looked_up:
+            self.looked_up.append(positions)
+        return Linear.of(Lookup(self.looked_up.index(positions), index, most))
 
     def new(self, extent: int) -> Linear:
         return ZERO if extent == 1 else Linear.of(self._make(extent, set()))

@@ -9,14 +9,25 @@ import torch
 
 from frontend.dtypes import Number, extremes
 from frontend.ir import Combine, Constant, Input, Map, Parameter, walk
-from fusion.schedule.indexing import Axis, Guard, Index, Linear, count_points, guards_of, offset_of
+from fusion.schedule.indexing import (
+    Axis,
+    Guard,
+    Index,
+    Linear,
+    Lookup,
+    count_points,
+    guards_of,
+    lookups_of,
+    offset_of,
+)
 from fusion.schedule.layout import Buffer
 
 # What an `Accumulate` keeps, where that is more than one running result:
 #   argmin, argmax  the extreme and its position
 #   sum_exp         the maximum m, and the sum of exp(x - m)
 #   moments         the count, the mean, and the sum of squared deviations from it
-Accumulator = Combine | Literal["argmin", "argmax", "sum_exp", "moments", "median"]
+# `rank` and `top` keep no state that parts of a row could merge: see `Rank` and `Top` in the IR.
+Accumulator = Combine | Literal["argmin", "argmax", "sum_exp", "moments", "rank", "top"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,8 @@ class Accumulate:
     kind: Accumulator
     over: frozenset[Axis]
     merges: bool = False
+    is_skippable: bool = False  # its last operand marks the rows that need it
+    onto: frozenset[Axis] = frozenset()  # that the results of a `top` lie along
 
 
 @dataclass(frozen=True)
@@ -69,10 +82,33 @@ class Running:
     over: frozenset[Axis]
 
 
+@dataclass(frozen=True)
+class Numbering:
+    """A `Ticket`. Programs draw them from a `counter` for each row, once it is scheduled."""
+
+    over: frozenset[Axis]
+    counter: Access | None = None
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Its first operand, for a store whose lookups are the others."""
+
+
 # A `Linear` is the value of an iota.
-Op = (
-    Map | Constant | Parameter | Input | Access | Linear | Inside | Accumulate | Component | Running
+Op = (Map | Constant | Parameter | Input | Access | Linear | Inside | Placed) | (
+    Accumulate | Component | Running | Numbering
 )
+
+
+def lookups_in(op: Op) -> tuple[Lookup, ...]:
+    """A step with an index that holds lookups has their values as its operands."""
+    match op:
+        case Access():
+            return lookups_of([op.offset, *(guard.coordinate for guard in op.guards)])
+        case Inside(guards):
+            return lookups_of(guard.coordinate for guard in guards)
+    return lookups_of([op]) if isinstance(op, Linear) else ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,8 +127,21 @@ class Step:
         return isinstance(self.op, Accumulate)
 
     @property
-    def is_median(self) -> bool:
-        return isinstance(self.op, Accumulate) and self.op.kind == "median"
+    def kind(self) -> Accumulator | None:
+        return self.op.kind if isinstance(self.op, Accumulate) else None
+
+    @property
+    def selects(self) -> bool:
+        return self.kind in ("rank", "top")
+
+    @property
+    def is_skippable(self) -> bool:
+        return isinstance(self.op, Accumulate) and self.op.is_skippable
+
+    @property
+    def terms(self) -> tuple["Step", ...]:
+        """What a fold takes in."""
+        return self.operands[:-1] if self.is_skippable else self.operands
 
 
 def make_step(op: Op, dtype: torch.dtype, *operands: Step, origin: str = "") -> Step:
@@ -106,15 +155,15 @@ def make_step(op: Op, dtype: torch.dtype, *operands: Step, origin: str = "") -> 
         case Inside(guards):
             axes = frozenset(axis for guard in guards for axis in guard.coordinate.axes)
         case Accumulate():
-            axes, level = axes - op.over, level + 1
-        case Running():
+            axes, level = axes - op.over | op.onto, level + 1
+        case Running() | Numbering():
             axes |= op.over
     return Step(op, dtype, operands, axes, level, origin)
 
 
 def identity(kind: Accumulator, dtype: torch.dtype) -> Number:
     """Of the first value that a fold keeps."""
-    if kind in ("minimum", "argmin", "median"):
+    if kind in ("minimum", "argmin", "rank", "top"):
         return extremes(dtype)[1]
     return extremes(dtype)[0] if kind in ("maximum", "argmax", "sum_exp") else int(kind == "mul")
 
@@ -162,6 +211,10 @@ class Sweep:
     def loads(self) -> tuple[Access, ...]:
         return loads_of(self.steps)
 
+    @property
+    def is_skippable(self) -> bool:
+        return not (self.stores or self.crossed) and all(fold.is_skippable for fold in self.folds)
+
 
 @dataclass(frozen=True)
 class Body:
@@ -172,6 +225,7 @@ class Body:
     reduced: tuple[Axis, ...] = ()  # in the order of a scan, if there is one
     part: tuple[Axis, ...] = ()  # one axis, if several programs share each result
     totals_a_scan: bool = False  # then its parts must be the scan's, whatever the order in memory
+    ranked: tuple[Axis, ...] = ()  # along the results of a `top`
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -197,6 +251,10 @@ class Body:
         return tuple(step for step in self.steps if isinstance(step.op, Running))
 
     @cached_property
+    def tickets(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if isinstance(step.op, Numbering))
+
+    @cached_property
     def folds(self) -> tuple[Step, ...]:
         return self._folds_over(self.reduced)
 
@@ -206,19 +264,30 @@ class Body:
 
     @cached_property
     def late(self) -> frozenset[Step]:
-        """The crossed folds and what follows from them: known only after the last row."""
-        late = set(self.crossed)
+        """What follows from crossed folds or lies along `ranked`: it comes after the sweeps."""
+        late = {*self.crossed, *(s for s in self.steps if not s.axes.isdisjoint(self.ranked))}
         for step in self.steps if late else ():
             if not late.isdisjoint(step.operands):
                 late.add(step)
         return frozenset(late)
+
+    @cached_property
+    def tail(self) -> "Body":
+        """What comes after a `top`, as a body whose rows are the results of that."""
+        stores = (s for s in self.stores if s.value in self.late or _moves(s, self.ranked))
+        return Body(tuple(stores), self.kept, self.ranked)
+
+    @cached_property
+    def per_row(self) -> tuple[Step, ...]:
+        kept = {*self.kept, *self.part}
+        return tuple(step for step in self.steps if step.axes <= kept and step not in self.late)
 
     def is_swept(self, step: Step) -> bool:
         """Whether it varies along the reduced axes."""
         return not step.axes.isdisjoint(self.reduced)
 
     def is_swept_store(self, store: Store) -> bool:
-        return not set(self.reduced).isdisjoint(store.access.offset.axes)
+        return _moves(store, self.reduced)
 
     @cached_property
     def sweeps(self) -> tuple[Sweep, ...]:
@@ -232,15 +301,24 @@ class Body:
         for level in range(1, count + 1):
             folds = tuple(fold for fold in self.folds if fold.level == level)
             crossed = tuple(fold for fold in self.crossed if fold.level == level)
-            own = stores * (level == count)
-            roots = [x for fold in folds + crossed for x in fold.operands] + [s.value for s in own]
-            steps = filter(self.is_swept, walk(roots, lambda step: not self.is_swept(step)))
-            sweeps.append(Sweep(tuple(steps), folds, crossed, own))
+            sweeps.append(self.sweep_for(folds, crossed, stores * (level == count)))
         return tuple(sweeps)
+
+    def sweep_for(
+        self, folds: Sequence[Step], crossed: Sequence[Step] = (), stores: Sequence[Store] = ()
+    ) -> Sweep:
+        roots = [x for fold in (*folds, *crossed) for x in fold.operands]
+        roots += [store.value for store in stores]
+        steps = filter(self.is_swept, walk(roots, lambda step: not self.is_swept(step)))
+        return Sweep(tuple(steps), tuple(folds), tuple(crossed), tuple(stores))
 
     def _folds_over(self, axes: Sequence[Axis]) -> tuple[Step, ...]:
         over = frozenset(axes)
         return tuple(s for s in self.steps if isinstance(s.op, Accumulate) and s.op.over == over)
+
+
+def _moves(store: Store, axes: Sequence[Axis]) -> bool:
+    return not set(axes).isdisjoint(store.access.offset.axes)
 
 
 def loads_of(steps: Iterable[Step]) -> tuple[Access, ...]:

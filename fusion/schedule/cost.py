@@ -35,15 +35,15 @@ def least_cost(body: Body, card: Card) -> float:
 def is_cheaper_to_store(nbytes: int, steps: int, bytes_read: int) -> bool:
     """Than to compute again in another kernel, in so many steps over so many bytes."""
     again = max(bytes_read / BYTES_A_MICROSECOND, steps / STEPS_A_MICROSECOND)
-    return 2 * nbytes / BYTES_A_MICROSECOND < again
+    return 2 * nbytes / BYTES_A_MICROSECOND + LAUNCH < again
 
 
 def bytes_moved(body: Body, nest: Nest) -> int:
-    """What a kernel reads and writes. A looped one reads again in each sweep that needs to."""
+    """What a kernel reads and writes. A looped one reads again in each sweep that must run."""
     reads: list[Iterable[Access]] = [body.loads]
     if nest.is_looped:
-        reads = [sweep.loads for sweep in body.sweeps]
-        reads.append(set(body.loads).difference(*reads))
+        reads = [sweep.loads for sweep in body.sweeps if not sweep.is_skippable]
+        reads.append(set(body.loads).difference(*(sweep.loads for sweep in body.sweeps)))
     return sum(map(_distinct_bytes, reads)) + sum(store.access.nbytes for store in body.stores)
 
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from frontend.ir import Cat, Fold, Node, Pad, Permute, Reshape, Scan, View, Window, walk
+from frontend.ir import Cat, Fold, Gather, Iota, Node, Pad, Permute, Reshape, Scan, View, Window, walk
 from fusion.schedule.cost import is_cheaper_to_store
-from fusion.schedule.trace import MAX_CAT_OPERANDS
+from fusion.schedule.visits import must_be_stored
 
 # Between cut points. These keep any one value within a kernel's limits, and planning linear.
 MAX_CONE = 96
@@ -32,10 +32,6 @@ def cut_points(values: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node in chosen]
 
 
-def must_be_stored(node: Node) -> bool:
-    return isinstance(node.op, Cat) and len(node.operands) > MAX_CAT_OPERANDS
-
-
 def _ends_of_folds(nodes: Sequence[Node]) -> set[Node]:
     """Scans, folds, and what follows from a fold until it is broadcast or meets a later one's."""
     level: dict[Node, int] = {}
@@ -54,7 +50,7 @@ def _ends_of_folds(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _cone(node: Node, cones: dict[Node, _Cone]) -> _Cone:
-    moves = isinstance(node.op, Permute | Window | Pad | Cat) or _regroups(node)
+    moves = isinstance(node.op, Permute | Window | Pad | Cat | Gather) or _regroups(node)
     via = (node,) * moves
     below = {(each, path + via) for operand in node.operands for each, path in cones[operand]}
     return frozenset({(node, ()), *below})
@@ -74,6 +70,6 @@ def _count_reshapes(path: Sequence[Node]) -> int:
 def _is_costly(node: Node, cone: _Cone) -> bool:
     members = {each for each, _ in cone}
     leaves = (each for each in members if members.isdisjoint(each.operands))
-    bytes_read = sum(leaf.numel * leaf.dtype.itemsize for leaf in leaves)
+    bytes_read = sum(leaf.numel * leaf.dtype.itemsize for leaf in leaves if leaf.op != Iota())
     steps = sum(each.numel for each, _ in cone)
     return is_cheaper_to_store(node.numel * node.dtype.itemsize, steps, bytes_read)

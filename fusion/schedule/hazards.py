@@ -8,7 +8,7 @@ from frontend.ir import Input
 from fusion.schedule.body import Access, Body, Step, Store
 from fusion.schedule.cards import Card
 from fusion.schedule.layout import Buffer, dense_strides, memory_order
-from fusion.schedule.scheduler import Schedulable, Stage, prepare
+from fusion.schedule.scheduler import LibraryStage, Schedulable, Stage, prepare
 from fusion.schedule.trace import Write, trace
 
 # (destination, argument) pairs that share memory, with the bytes from one's start to the other's.
@@ -24,10 +24,16 @@ def overwritten_loads(body: Body, overlaps: Overlaps) -> dict[Store, list[Step]]
     }
 
 
-def defer_unsafe_writes(stages: Sequence[Stage], overlaps: Overlaps, card: Card) -> list[Stage]:
+def defer_unsafe_writes(
+    stages: Sequence[Stage | LibraryStage], overlaps: Overlaps, card: Card
+) -> list[Stage | LibraryStage]:
     """Send each write that could overtake a read to a temporary, and copy it over last."""
-    safe, copies = [], []
+    safe: list[Stage | LibraryStage] = []
+    copies = []
     for position, stage in enumerate(stages):
+        if isinstance(stage, LibraryStage):  # it touches only memory of our own
+            safe.append(stage)
+            continue
         stores = []
         for store in stage.body.stores:
             if not _is_safe(store, stages[position:], overlaps):
@@ -35,14 +41,14 @@ def defer_unsafe_writes(stages: Sequence[Stage], overlaps: Overlaps, card: Card)
                 copies.append(copy)
             stores.append(store)
         safe.append(replace(stage, body=replace(stage.body, stores=tuple(stores))))
-    return safe + copies
+    return [*safe, *copies]
 
 
 def _pair(store: Store, load: Access) -> tuple[int | None, int | None]:
     return store.access.buffer.argument, load.buffer.argument
 
 
-def _is_safe(store: Store, stages: Sequence[Stage], overlaps: Overlaps) -> bool:
+def _is_safe(store: Store, stages: Sequence[Stage | LibraryStage], overlaps: Overlaps) -> bool:
     """Its memory may be read only by its own kernel, each element where it is also written."""
     if store.access.buffer.argument is None:
         return True
@@ -52,6 +58,7 @@ def _is_safe(store: Store, stages: Sequence[Stage], overlaps: Overlaps) -> bool:
         and load.offset == store.access.offset
         and load.buffer.dtype.itemsize == store.access.buffer.dtype.itemsize
         for stage in stages
+        if isinstance(stage, Stage)
         for load in stage.body.loads
         if _pair(store, load) in overlaps
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from fusion.schedule import families
 from fusion.schedule.cards import Card
+from fusion.schedule.selections import selection_tiles
 from fusion.schedule.tiles import (
     RESIDENT_WORDS,
     WARP,
@@ -32,9 +33,6 @@ STEPS_WORTH_A_SPLIT = 4
 # On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
-# Medians of 9: 49 with a row a thread, 1115 resident. The code grows with the square of the
-# length, and 64-bit values compile several times slower, so they stop at half of it.
-UNROLLED_SELECTION = 32
 UNROLLED_REDUCTION = 16
 
 
@@ -43,10 +41,10 @@ def choose_tiles(work: Work, card: Card) -> Tiles:
         return _transposed(work) if work.across > 1 else _pointwise(work)
     if work.crossed:
         return _crossed(work, card)
+    if work.selects:
+        return selection_tiles(work, card)
     if _is_unrolled(work, card):
         return _unrolled(work, card)
-    if work.selects:
-        return _selection(work)
     if _defers(work):
         return replace(_looped_columns(work.deferred(), card), defers=True)
     return _columns(work, card) if work.columns > 1 else _rows(work, card)
@@ -70,15 +68,13 @@ def _transposed(work: Work) -> Tiles:
 def _is_unrolled(work: Work, card: Card) -> bool:
     if work.reduced > families.most_pieces(work.steps, work.reduced):
         return False
-    if work.selects:
-        return work.reduced <= UNROLLED_SELECTION // (2 if work.itemsize > 4 else 1)
     if work.columns > 1:
         return work.reduced <= (4 if _has_many_columns(work, card) else UNROLLED_REDUCTION)
     return work.reduced <= UNROLLED_REDUCTION and not (work.is_aligned or work.writes)
 
 
 def _unrolled(work: Work, card: Card) -> Tiles:
-    is_wide = _has_many_columns(work, card) and not work.selects
+    is_wide = _has_many_columns(work, card)
     warps = clamp(round_up(work.kept) // WARP, 1, 4)
     return families.one_row_a_thread(work, warps, max(work.vector, 4) if is_wide else 1)
 
@@ -86,22 +82,6 @@ def _unrolled(work: Work, card: Card) -> Tiles:
 def _has_many_columns(work: Work, card: Card) -> bool:
     """Whether programs that are a line of the cache wide would be more than one wave."""
     return work.columns >= WARP and work.kept * work.itemsize > card.multiprocessors * 4 * LINE
-
-
-def _selection(work: Work) -> Tiles:
-    """Each pass ends in an exchange between a row's threads, so few share one.
-
-    Medians of 1024: 46 on one warp, 62 on two, 90 on four. Masks take registers too: of 3000,
-    95 with 32 a thread and 109 with 64.
-    """
-    length, limit = round_up(work.reduced), RESIDENT_WORDS // blocks(work.itemsize, 4)
-    most = 64 if work.itemsize <= 4 else 32
-    if work.columns > 1:
-        width, per_thread = max(WARP * most // length, min(8, limit // length), 1), most
-    else:
-        width, per_thread = max(128 // length, 1), most if work.reduced == length <= 4096 else 32
-    width = min(width, round_up(work.kept))
-    return Tiles(width, length, clamp(width * length // (WARP * per_thread), 1, MAX_WARPS))
 
 
 def _defers(work: Work) -> bool:

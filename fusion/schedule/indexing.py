@@ -23,7 +23,15 @@ class Division(NamedTuple):
     divisor: int
 
 
-Atom = Axis | Division
+class Lookup(NamedTuple):
+    """A coordinate from 0 to `most` that is data: the element at `at` of the tensor `id`."""
+
+    id: int
+    at: "Index"
+    most: int
+
+
+Atom = Axis | Division | Lookup
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,13 @@ class Linear:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        nested = ((a,) if isinstance(a, Axis) else a.dividend.axes for a, _ in self.terms)
-        return tuple(dict.fromkeys(axis for axes in nested for axis in axes))
+        return tuple(dict.fromkeys(axis for atom, _ in self.terms for axis in _axes(atom)))
+
+    @cached_property
+    def lookups(self) -> tuple[Lookup, ...]:
+        """Without those that only lead to another."""
+        linears = self, *(division.dividend for division in self.divisions)
+        return tuple(a for linear in linears for a, _ in linear.terms if isinstance(a, Lookup))
 
     @cached_property
     def divisions(self) -> tuple[Division, ...]:
@@ -73,6 +86,8 @@ class Linear:
         def value(atom: Atom) -> Linear:
             if isinstance(atom, Axis):
                 return value_of(atom)
+            if isinstance(atom, Lookup):
+                return Linear.of(atom._replace(at=tuple(c.substituted(value_of) for c in atom.at)))
             return divide(atom.dividend.substituted(value_of), atom.divisor)[atom.operator == "%"]
 
         values = [value(atom) for atom, _ in self.terms]
@@ -99,6 +114,10 @@ def guards_of(coordinates: Iterable[tuple[Linear, int]]) -> tuple[Guard, ...]:
 
 def axes_of(index: Iterable[Linear]) -> tuple[Axis, ...]:
     return tuple(dict.fromkeys(axis for coordinate in index for axis in coordinate.axes))
+
+
+def lookups_of(index: Iterable[Linear]) -> tuple[Lookup, ...]:
+    return tuple(dict.fromkeys(lookup for coordinate in index for lookup in coordinate.lookups))
 
 
 def count_points(axes: Iterable[Axis]) -> int:
@@ -143,9 +162,17 @@ def divide(dividend: Linear, divisor: int) -> tuple[Linear, Linear]:
     return quotient, Linear.of(Division(rest, "%", divisor))
 
 
+def _axes(atom: Atom) -> tuple[Axis, ...]:
+    if isinstance(atom, Axis):
+        return (atom,)
+    return axes_of(atom.at) if isinstance(atom, Lookup) else atom.dividend.axes
+
+
 def _bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Axis):
         return 0, atom.extent - 1
+    if isinstance(atom, Lookup):
+        return 0, atom.most
     if atom.operator == "%":
         return 0, atom.divisor - 1
     low, high = atom.dividend.bounds

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from frontend.ir import Arrange, Dims, Input, Node, Permute, Reshape, Shape, walk
+from frontend.ir import Arrange, Dims, Input, Node, Permute, Reshape, Scatter, Shape, walk
+from frontend.shapes import innermost
 
 Strides = tuple[int, ...]
 VECTOR_BYTES = 16  # the widest load
@@ -80,7 +81,10 @@ class Layouts:
             if new not in self._preferred:
                 self._preferred[new] = self._infer(new)
         order = memory_order(node.shape, [self._reaches(node)])
-        order = node.op.order if isinstance(node.op, Arrange) else order
+        if isinstance(node.op, Arrange):
+            order = node.op.order
+        elif isinstance(node.op, Scatter):
+            order = innermost(node.op.dim, len(node.shape))
         return Buffer(node.dtype, node.shape, dense_strides(node.shape, order))
 
     def _strides(self, node: Node) -> Strides:

@@ -1,7 +1,7 @@
 """The one loop nest that every kernel is a setting of."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from fusion.schedule.indexing import Axis, Linear, count_points
@@ -58,6 +58,7 @@ class Nest:
     run: int | None = None  # the most neighbours that one thread takes along the innermost loop
     stages: int = 1  # how many steps of a looped `x` are in flight
     registers: int = 0  # that each thread may use; 0 leaves it to the compiler
+    ranked: Loop | None = None  # `k`, over the results of a sort. It then takes the place of `r`.
     first_sweep: int = 0  # how many sweeps over the same rows earlier kernels made
 
     def named(self, name: str) -> Loop | None:
@@ -73,7 +74,12 @@ class Nest:
 
     @property
     def reduction(self) -> Loop | None:
-        return self.named("r")
+        return self.named("r") or self.named("k")
+
+    def after_sorting(self) -> "Nest":
+        assert self.ranked
+        loops = (self.ranked if loop is self.reduction else loop for loop in self.loops)
+        return replace(self, loops=tuple(loops), ranked=None, run=None)
 
     @property
     def is_looped(self) -> bool:
@@ -88,4 +94,5 @@ class Nest:
         loops = [
             f"{loop}{', peeled' * (bool(self.peeled) and loop.name == 'r')}" for loop in self.loops
         ]
+        loops += [f"then {self.ranked}"] if self.ranked else []
         return "; ".join([*loops, f"programs = {self.programs}", f"warps = {self.warps}"])

@@ -28,7 +28,7 @@ def fold_online(body: Body) -> Body:
         return states.setdefault((kind, x), components(fold))
 
     def online(step: Step, new: dict[Step, Step]) -> Step | None:
-        if step in body.folds and _kind(step) == "maximum" and step.operands[0] in exponentiated:
+        if step in body.folds and step.kind == "maximum" and step.operands[0] in exponentiated:
             return state("sum_exp", new[step.operands[0]], step.origin)[0]
         if step not in found:
             return None
@@ -53,19 +53,11 @@ def _match(fold: Step, body: Body) -> tuple[Accumulator, Step, Step] | None:
         kind, first = "moments", "add"
     else:
         return None
-    if (
-        _kind(fold) != "add"
-        or term.operands[0].op != Map("sub")
-        or not fold.dtype.is_floating_point
-    ):
+    if fold.kind != "add" or term.operands[0].op != Map("sub") or not fold.dtype.is_floating_point:
         return None
     x, c = term.operands[0].operands
-    sources = [(_kind(s), s.operands[0]) for s in walk([c], _kind) if s.is_fold]
+    sources = [(s.kind, s.operands[0]) for s in walk([c], lambda s: s.is_fold) if s.is_fold]
     return (kind, x, c) if sources == [(first, x)] and not body.is_swept(c) else None
-
-
-def _kind(step: Step) -> Accumulator | None:
-    return step.op.kind if isinstance(step.op, Accumulate) else None
 
 
 def _map(name: str, *operands: Step) -> Step:

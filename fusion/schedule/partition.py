@@ -5,15 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from frontend.ir import Cat, Fold, Node, walk
+from frontend.ir import Cat, Fold, LibraryCall, Node, Scatter, walk
 from fusion.schedule.cards import Card
 from fusion.schedule.clusters import SharedMemory, clusters
 from fusion.schedule.cost import cost, least_cost
-from fusion.schedule.cuts import cut_points, must_be_stored
+from fusion.schedule.cuts import cut_points
 from fusion.schedule.layout import Buffer, Layouts
-from fusion.schedule.scheduler import Schedulable, prepare
-from fusion.schedule.trace import BufferOf, Refusal, Write, trace
+from fusion.schedule.scheduler import LibraryStage, Schedulable, prepare
+from fusion.schedule.trace import Write, trace
 from fusion.schedule.views import cat_corners
+from fusion.schedule.visits import BufferOf, Refusal, must_be_stored
 
 # Each offer of a value to a group traces that group again. These keep planning linear.
 MAX_OFFERS = 8
@@ -39,7 +40,7 @@ def partition(
     layouts: Layouts,
     shared: SharedMemory,
     card: Card,
-) -> list[Group]:
+) -> list[Group | LibraryStage]:
     """In launch order: the whole graph, unless it does not fit one kernel or cuts are cheaper."""
     if not writes:
         return []
@@ -50,7 +51,9 @@ def partition(
     if whole and whole.cost <= COST_MARGIN * least_cost(whole.content.body, card):
         return [whole]
     groups = _greedy(clusters(sliced, inputs, shared), _Drafts(inputs, shared, card), layouts)
-    is_better = whole and whole.cost <= COST_MARGIN * sum(group.cost for group in groups)
+    is_better = whole and whole.cost <= COST_MARGIN * sum(
+        g.cost for g in groups if isinstance(g, Group)
+    )
     return [whole] if whole and is_better else groups
 
 
@@ -74,7 +77,7 @@ def _in_slices(write: Write) -> list[Write]:
 
 def _greedy(
     clustered: Sequence[Sequence[Write]], drafts: "_Drafts", layouts: Layouts
-) -> list[Group]:
+) -> list[Group | LibraryStage]:
     writes = [write for cluster in clustered for write in cluster]
     results = {w.value: w for w in writes if w.buffer.argument is None and w.corner is None}
     points = set(cut_points([write.value for write in writes]))
@@ -92,15 +95,18 @@ def _greedy(
 
     # A cut point that only its own kernel uses need not be stored after all.
     needed = {write.buffer for write in writes}
-    groups = []
+    groups: list[Group | LibraryStage] = []
     for group in reversed(drafts.groups):
+        if isinstance(group, LibraryStage):
+            groups.append(group)
+            needed |= {*group.operands}
+            continue
         body, card = group.content.body, group.content.card
         if stores := tuple(store for store in body.stores if store.access.buffer in needed):
             content = prepare(replace(body, stores=stores), card, limited=False)
-            groups.append(
-                replace(group, content=content) if isinstance(content, Schedulable) else group
-            )
-            needed |= {load.buffer for load in groups[-1].content.body.loads}
+            content = content if isinstance(content, Schedulable) else group.content
+            groups.append(replace(group, content=content))
+            needed |= {load.buffer for load in content.body.loads}
     return groups[::-1]
 
 
@@ -108,7 +114,7 @@ class _Drafts:
     """Groups that grow as each value joins the one where it costs least."""
 
     def __init__(self, inputs: Mapping[Node, Buffer], shared: SharedMemory, card: Card) -> None:
-        self.groups: list[Group] = []
+        self.groups: list[Group | LibraryStage] = []
         self.cuts: dict[Node, Buffer] = {}
         self._inputs, self._card = inputs, card
         self._writes: defaultdict[int, list[Write]] = defaultdict(list)
@@ -125,15 +131,21 @@ class _Drafts:
         self._reserved = count if count <= MAX_WRITES // 2 else 0
 
     def place_cut(self, write: Write) -> None:
-        pieces = _in_slices(write) if must_be_stored(write.value) else [write]
-        self._home[write.value] = max([self.place(piece) for piece in pieces])
-        self.cuts[write.value] = write.buffer
+        node = write.value
+        if isinstance(node.op, LibraryCall):
+            operands = tuple(self.cuts[operand] for operand in node.operands)
+            self._home[node] = len(self.groups)
+            self.groups.append(LibraryStage(node.op, operands, write.buffer))
+        else:
+            pieces = _in_slices(write) if must_be_stored(node) else [write]
+            self._home[node] = max([self.place(piece) for piece in pieces])
+        self.cuts[node] = write.buffer
 
     def place(self, write: Write) -> int:
         value = write.value
         homes, destinations = self._sources(value)
         earliest = max([self._last_reader[write.buffer.argument], *homes])
-        size = value.operands[0].numel if isinstance(value.op, Fold) else value.numel
+        size = value.operands[0].numel if isinstance(value.op, Fold | Scatter) else value.numel
         later = (at for at in self._by_size[size] if at > earliest and self._has_room(at))
         offers = [earliest, *sorted(later)[:MAX_OFFERS]] if self.groups else []
         position, group = self._cheapest(write, offers)
@@ -170,8 +182,9 @@ class _Drafts:
         assert isinstance(alone, Group), "one value always fits a kernel of its own"
         best, least, reasons = (len(self.groups), alone), alone.cost, []
         for position in offers:
-            answer, old = self._offer(write, position), self.groups[position]
-            if isinstance(answer, Refusal):
+            if isinstance(old := self.groups[position], LibraryStage):
+                reasons.append(f"comes after torch's {old.call.name}")
+            elif isinstance(answer := self._offer(write, position), Refusal):
                 reasons.append(answer.reason)
             elif (added := answer.cost - old.cost) < least:
                 best, least = (position, replace(answer, why_cut=old.why_cut)), added - COST_TIE

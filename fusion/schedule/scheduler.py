@@ -3,15 +3,24 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from frontend.ir import LibraryCall
 from fusion.schedule import heuristics
 from fusion.schedule.body import Body
 from fusion.schedule.cards import Card
-from fusion.schedule.layout import VECTOR_BYTES
+from fusion.schedule.indexing import count_points
+from fusion.schedule.layout import VECTOR_BYTES, Buffer
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
-from fusion.schedule.split import Split, part_axis, split_crossed, split_folds, split_scans
-from fusion.schedule.tiles import Tiles, blocks, fitted, overflow
-from fusion.schedule.trace import Refusal
+from fusion.schedule.split import (
+    Split,
+    part_axis,
+    split_crossed,
+    split_folds,
+    split_scans,
+    with_counters,
+)
+from fusion.schedule.tiles import Tiles, blocks, fitted, overflow, round_up
+from fusion.schedule.visits import Refusal
 from fusion.schedule.work import Streams, Work
 
 
@@ -22,6 +31,24 @@ class Stage:
     body: Body
     nest: Nest
     why_cut: str = ""  # why it is not part of an earlier one
+
+
+@dataclass(frozen=True)
+class LibraryStage:
+    """A call of torch between launches."""
+
+    call: LibraryCall
+    operands: tuple[Buffer, ...]
+    result: Buffer
+
+    @property
+    def sources(self) -> tuple[Buffer, ...]:
+        return *self.operands, self.result
+
+    @property
+    def bytes_moved(self) -> int:
+        """At the least."""
+        return sum(buffer.nbytes for buffer in self.sources)
 
 
 @dataclass(frozen=True)
@@ -38,6 +65,18 @@ class Schedulable:
         tiles = fitted(work, tiles or heuristics.choose_tiles(work, self.card))
         role = Role.RESIDENT if tiles.is_resident(work) else Role.LOOPED
         body = self.body if role is Role.RESIDENT else self.online
+        if not body.tickets:
+            return self._launches(body, tiles, role)
+        clearing, body = with_counters(body)
+        first, *rest = self._launches(body, tiles, role)
+        first = replace(first, why_cut="numbers what it copies, from counters that were cleared")
+        return [*self._unsplit(clearing), first, *rest]
+
+    def _unsplit(self, body: Body) -> list[Stage]:
+        work = replace(Streams(body).work(body), can_split=False, inner=1)
+        return Schedulable(body, body, work, self.card).stages()
+
+    def _launches(self, body: Body, tiles: Tiles, role: Role) -> list[Stage]:
         if tiles.parts == 1 and not tiles.defers:
             return [Stage(body, _nest(body, tiles, role))]
         stages: list[Stage] = []
@@ -47,8 +86,7 @@ class Schedulable:
                 why_cut = "needs the finished results of the kernel before" if stages else ""
                 stages.append(Stage(kernel, nest, why_cut))
             else:
-                unsplit = replace(Streams(kernel).work(kernel), can_split=False, inner=1)
-                (merge,) = Schedulable(kernel, kernel, unsplit, self.card).stages()
+                (merge,) = self._unsplit(kernel)
                 stages.append(replace(merge, why_cut=_why_split(self.work, tiles)))
         return stages
 
@@ -56,18 +94,37 @@ class Schedulable:
 def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refusal:
     if body.crossed and Streams(body).columns:
         body = replace(body, kept=body.reduced, reduced=body.kept)
-    if not body.sweeps:  # a slice of a cat can leave a fold unused
+    if body.ranked and not any(fold.kind == "top" for fold in body.folds):
+        return Refusal("a slice of a cat leaves a sort unused")
+    if not body.sweeps:  # or a fold
         body = replace(body, reduced=())
-    if not _are_columns_last(body):
+    if body.tickets and body.scans:
+        return Refusal("a scan needs a row in order, and its copy does not keep that")
+    if body.ranked and not _is_tail_last(body):
+        return Refusal("whole rows need the results of a sort")
+    if not body.ranked and not _are_columns_last(body):
         names = " and ".join(fold.origin for fold in body.folds[:1] + body.crossed[:1])
         return Refusal(f"{names} run over different axes, and one needs the other's result")
     online = fold_online(body)
     work = Streams(body).work(online)
     if limited and (reason := overflow(work)):
         return Refusal(reason)
+    if limited and work.is_backup and not _only_backs_up(body):
+        return Refusal("the search for rows that a sample misses has a kernel of its own")
     if limited and work.crossed and work.kept <= card.multiprocessors and work.reduced >= 1024:
         return Refusal(f"partial results for the columns would outweigh these {work.kept} rows")
     return Schedulable(body, online, work, card)
+
+
+def _only_backs_up(body: Body) -> bool:
+    are_backups = all(fold.selects and fold.is_skippable for fold in body.folds)
+    return are_backups and not any(map(body.is_swept_store, body.stores))
+
+
+def _is_tail_last(body: Body) -> bool:
+    """What follows a sort comes after the sweeps, so nothing that runs along rows can need it."""
+    waits = any(map(body.is_swept, body.late)) or any(map(body.is_swept_store, body.tail.stores))
+    return not (waits or any(x in body.late for fold in body.folds for x in fold.operands))
 
 
 def _are_columns_last(body: Body) -> bool:
@@ -79,13 +136,13 @@ def _are_columns_last(body: Body) -> bool:
         return False
     for step in late:
         if step in body.crossed:
-            is_refused = step.is_median or not late.isdisjoint(step.operands)
+            is_refused = step.selects or step.is_skippable or not late.isdisjoint(step.operands)
         else:
             needs_a_row = any(x.level and x not in late for x in step.operands)
             is_refused = step.is_fold or needs_a_row or not kept.isdisjoint(step.axes)
         if is_refused:
             return False
-    return not (body.crossed and (body.scans or Streams(body).columns))
+    return not (body.crossed and (body.scans or body.tickets or Streams(body).columns))
 
 
 def _why_split(work: Work, tiles: Tiles) -> str:
@@ -125,14 +182,16 @@ def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
         within = Loop("r", streams.reduced, tiles.reduced, role, tiles.pieces)
         inner = [within, rows] if streams.columns else [rows, within]
         loops = [Loop("part", body.part, 1, Role.GRID), *inner]
+    ranked = Loop("k", body.ranked, round_up(count_points(body.ranked)), Role.RESIDENT)
     return Nest(
         tuple(loop for loop in loops if loop.axes),
         tiles.warps,
-        streams.vector,
+        1 if tiles.is_scalar else streams.vector,
         streams.widest.offset if tiles.peels and streams.can_peel else None,
         _run(body, streams),
         tiles.stages,
         tiles.registers,
+        ranked if body.ranked else None,
     )
 
 

@@ -11,6 +11,7 @@ from fusion.schedule.body import (
     Accumulate,
     Body,
     Inside,
+    Numbering,
     Running,
     Step,
     Store,
@@ -46,6 +47,20 @@ class Split:
 
 def part_axis(parts: int) -> Axes:
     return (Axis(-1, parts),) if parts > 1 else ()
+
+
+def with_counters(body: Body) -> tuple[Body, Body]:
+    """A kernel that clears a counter for each row's tickets, and the body that draws from them."""
+    counters = {ticket: _temporary(ticket.dtype, body.kept) for ticket in body.tickets}
+
+    def counted(step: Step, new: dict[Step, Step]) -> Step | None:
+        if not isinstance(step.op, Numbering):
+            return None
+        op = replace(step.op, counter=counters[step])
+        return make_step(op, step.dtype, new[step.operands[0]], origin=step.origin)
+
+    zeros = (Store(make_step(Constant(0), t.dtype), home) for t, home in counters.items())
+    return Body(tuple(zeros), body.kept), replace(body, stores=rewrite_stores(body.stores, counted))
 
 
 def split_folds(body: Body, split: Split) -> Iterator[tuple[Body, bool]]:

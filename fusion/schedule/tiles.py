@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-import torch
-
 from fusion.schedule.work import Work
 
 WARP = 32
 REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS_A_THREAD = 255
 RESIDENT_WORDS = REGISTERS // 2  # what a resident row may fill
+SECTOR_WORDS = 8  # the fewest that memory delivers
 # For rows that are loaded ahead, and for transposing. The smallest cards have 99 KB.
 SHARED_BYTES = 88 * 1024
 
@@ -26,6 +25,7 @@ class Tiles:
     stages: int = 1
     # For each thread. Left to itself (0), ptxas saves registers by issuing loads one at a time.
     registers: int = 0
+    is_scalar: bool = False  # without wide accesses, so that each thread has a column of its own
 
     def is_resident(self, work: Work) -> bool:
         is_whole = self.reduced * self.pieces >= tiled_length(work, self.peels)
@@ -43,8 +43,9 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     defers = wish.defers and work.inner > 1
     work = work.deferred() if defers else work
     kept, tile = min(wish.kept, round_up(work.kept)), min(wish.reduced, round_up(work.reduced))
-    if work.selects and tile > 1:
-        tile = round_up(work.reduced)
+    is_network = work.selects and not work.sorts and wish.pieces >= work.reduced
+    if (work.selects or work.tickets) and not is_network:
+        tile = max(tile, 2)
     whole = blocks(work.reduced, tile)
     if work.crossed:
         parts = min(wish.parts, blocks(work.kept, kept))
@@ -52,7 +53,10 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
         ahead = SHARED_BYTES // step
         return Tiles(kept, tile, wish.warps, whole, parts, stages=min(wish.stages, 1 + ahead))
     if work.selects:
-        return Tiles(kept, tile, wish.warps, whole)
+        pieces = whole if work.sorts else min(wish.pieces, whole)
+        return replace(
+            wish, kept=kept, reduced=tile, pieces=pieces, parts=1, peels=False, defers=False
+        )
     peels = wish.peels and work.can_peel and tile >= work.vector
     pieces = min(wish.pieces, blocks(tiled_length(work, peels), tile))
     steps = blocks(work.reduced, tile * pieces)
@@ -67,13 +71,15 @@ def overflow(work: Work) -> str:
     """Why rows that must be resident cannot be; "" if they can."""
     words = work.reduced * work.held
     is_too_wide = 8 * words > 9 * RESIDENT_WORDS or work.held > MOST_REGISTERS_A_THREAD // 2
-    if (work.crossed and is_too_wide) or (work.selects and words > REGISTERS):
+    is_short = work.reduced <= longest_selection(work.itemsize) and not work.is_backup
+    if (work.crossed and is_too_wide) or (work.selects and is_short and words > REGISTERS):
         return f"one kernel would keep {work.held} rows of {work.reduced} in registers: too many"
     return ""
 
 
-def fits_in_registers(elements: int, dtype: torch.dtype) -> bool:
-    return elements * blocks(dtype.itemsize, 4) <= RESIDENT_WORDS
+def longest_selection(itemsize: int) -> int:
+    """From a row in registers."""
+    return RESIDENT_WORDS // blocks(itemsize, 4)
 
 
 def tiled_length(work: Work, peels: bool) -> int:

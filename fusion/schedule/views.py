@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from frontend.ir import Cat, Fold, Node, Pad, Permute, Reshape, Shape, Window
+from frontend.ir import Cat, Fold, Gather, Node, Pad, Permute, Reshape, Shape, Window
 from fusion.schedule.axes import Axes
 from fusion.schedule.indexing import ZERO, Guard, Index, divide, guards_of, offset_of, row_major
 
@@ -23,9 +23,19 @@ def operand_indices(node: Node, index: Index, axes: Axes) -> list[Index]:
         case Cat():
             places = zip(node.operands, cat_corners(node), strict=True)
             return [_broadcast(shifted(index, [-n for n in corner]), x) for x, corner in places]
+        case Gather(dim):
+            x, positions = node.operands
+            at = _broadcast(index, positions)
+            return [_broadcast(looked_up(index, dim, positions, shape[dim], axes), x), at]
         case Fold(dims):
             index = tuple(axes.new(n) if dim in dims else index[dim] for dim, n in enumerate(shape))
     return [_broadcast(index, operand) for operand in node.operands]
+
+
+def looked_up(index: Index, dim: int, positions: Node, size: int, axes: Axes) -> Index:
+    """The index, with its coordinate along `dim` taken from `positions`."""
+    at = axes.lookup(positions, _broadcast(index, positions), size)
+    return (*index[:dim], at, *index[dim + 1 :])
 
 
 def choice_guards(node: Node, index: Index) -> list[tuple[Guard, ...]]:

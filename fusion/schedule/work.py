@@ -27,7 +27,10 @@ class Work:
     states: int = 1  # registers for each lane of a looped row
     sweeps: int = 1  # of a looped row
     writes: bool = False  # whether it stores whole rows
-    selects: bool = False
+    selects: bool = False  # by rank or by sorting, for which one program takes a whole row
+    sorts: int = 0  # how many results a sort gives
+    is_backup: bool = False  # a selection that seldom runs
+    tickets: bool = False
     scans: bool = False
     crossed: bool = False
     can_split: bool = True
@@ -58,7 +61,13 @@ class Streams:
 
     @cached_property
     def accesses(self) -> list[Access]:
-        sizes = {access: count_points(access.offset.axes) for access in self.body.accesses}
+        body = self.body
+        scattered = {store.access for store in body.stores if store.access.offset.lookups}
+        sizes = {
+            access: count_points(set(access.offset.axes) - {*body.ranked})
+            * (access not in scattered)
+            for access in body.accesses
+        }
         most = max(sizes.values())
         return [access for access, size in sizes.items() if size == most]
 
@@ -114,7 +123,7 @@ class Streams:
         is_dense = access.offset.coefficients(reduced) == dense_strides(
             tuple(axis.extent for axis in reduced), tuple(range(len(reduced)))
         )
-        is_plain = not (access.offset.divisions or access.guards)
+        is_plain = not (access.offset.divisions or access.offset.lookups or access.guards)
         is_long = count_points(reduced) >= 2 * self.vector
         has_aligned_base = access.buffer.alignment == VECTOR_BYTES
         return is_dense and is_plain and is_long and has_aligned_base and not self.is_aligned
@@ -127,17 +136,18 @@ class Streams:
     def work(self, online: Body) -> Work:
         """`online` is the body as looped rows compute it."""
         body, widest = self.body, self.widest
-        medians = [fold for fold in body.folds if fold.is_median]
+        selections = [fold for fold in body.folds if fold.selects]
+        selected = [max(fold.operands[0].dtype.itemsize, 4) for fold in selections]
         outside = self.order[: len(self.order) - len(self.inner)]
         inner_columns = _inner_run(outside, self.kept) + self.inner
-        is_plain = not (medians or body.scans or body.crossed)
+        is_plain = not (selections or body.scans or body.crossed)
         return Work(
             kept=count_points(self.kept),
             reduced=count_points(self.reduced),
             columns=count_points(self.columns),
             across=self.across.extent if self.across else 1,
             vector=self.vector,
-            itemsize=max([m.dtype.itemsize for m in medians] or [widest.buffer.dtype.itemsize]),
+            itemsize=max(selected, default=widest.buffer.dtype.itemsize),
             read_bytes=sum(a.buffer.dtype.itemsize for a in self.accesses if a in body.loads),
             row_bytes=sum(map(self._row_bytes, body.loads)),
             is_aligned=self.is_aligned,
@@ -147,12 +157,15 @@ class Streams:
             states=max((_words(*sweep.folds) for sweep in online.sweeps), default=0),
             sweeps=len(online.sweeps),
             writes=any(map(body.is_swept_store, body.stores)),
-            selects=bool(medians),
+            selects=bool(selections),
+            sorts=count_points(body.ranked) if body.ranked else 0,
+            is_backup=any(fold.is_skippable for fold in selections),
+            tickets=bool(body.tickets),
             scans=bool(body.scans),
             crossed=bool(body.crossed),
             can_split=is_plain or _has_only_first_scans(body),
             can_peel=is_plain and self.can_peel,
-            inner=count_points(self.inner) if is_plain else 1,
+            inner=count_points(self.inner) if is_plain and not body.tickets else 1,
             inner_columns=count_points(inner_columns),
             is_inner_aligned=_is_aligned(widest, inner_columns),
         )
@@ -163,7 +176,10 @@ def _inner_run(order: Sequence[Axis], among: Sequence[Axis]) -> tuple[Axis, ...]
 
 
 def _innermost(access: Access) -> Axis | None:
-    strides = {axis: access.offset.stride(axis) for axis in access.offset.axes}
+    """None if data decides where neighbours lie."""
+    offset = access.offset
+    strides: dict[Axis | None, int] = {axis: offset.stride(axis) for axis in offset.axes}
+    strides[None] = min((abs(n) for atom, n in offset.terms if atom in offset.lookups), default=0)
     return min(filter(strides.get, strides), key=strides.__getitem__, default=None)
 
 
@@ -187,7 +203,7 @@ def _has_only_first_scans(body: Body) -> bool:
         if step in body.scans or not after.isdisjoint(step.operands):
             after.add(step)
     is_nested = any(scan.operands[0] in after for scan in body.scans)
-    return bool(body.scans) and not (body.folds or is_nested)
+    return bool(body.scans) and not (body.folds or body.tickets or is_nested)
 
 
 def _held(body: Body) -> int:

@@ -19,6 +19,16 @@ def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def any_row(holds: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    if len(holds.shape) == 0:
+        return holds
+    elif len(holds.shape) == 1:  # each thread has a row of its own
+        return tl.max(holds.to(tl.int32), 0) != 0
+    else:
+        return tl.max(tl.max(holds.to(tl.int32), axis), 0) != 0
+
+
+@triton.jit
 def row_sum(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     return tl.sum(x, axis, keep_dims=len(x.shape) > 1)
 

@@ -1,0 +1,49 @@
+"""Lowers order statistics and sorts to what kernels do. `docs/architecture.md` has the methods."""
+
+from dataclasses import replace
+
+from frontend.builder import Builder
+from frontend.ir import ArgExtreme, Graph, Kth, Locate, Median, Node, Quantile, Top, rewrite
+from fusion.passes.order.rows import RowMaker, positions
+from fusion.passes.order.statistics import (
+    first_position,
+    quantile,
+    value_of_statistic,
+    with_own_bits,
+)
+from fusion.passes.order.top import top_positions
+from fusion.schedule.layout import Layouts
+
+
+def lower_order_statistics(graph: Graph, layouts: Layouts) -> Graph:
+    rows_of = RowMaker(layouts)
+    # Each statistic before the bits of its zeros and NaNs are fetched. An index need not wait.
+    as_number: dict[Node, Node] = {}
+
+    def lowered(node: Node) -> Node:
+        if not node.numel:
+            return node
+        match node.op:
+            case Median() | Kth():
+                rows = rows_of(node)
+                value = value_of_statistic(rows, node.op)
+                result = with_own_bits(rows, value)
+                as_number[result] = value
+                return result
+            case Locate():
+                rows = rows_of(node)
+                return rows.build.cast(
+                    first_position(rows, as_number[node.operands[1]]), node.dtype
+                )
+            case Quantile(interpolation=how):
+                return quantile(rows_of(node), node.operands[1], how, node.dtype)
+            case Top():
+                return top_positions(node, rows_of)
+            case ArgExtreme(dims):
+                build, x = Builder(node.origin), node.operands[0]
+                position = positions(build, x.shape, dims)
+                counted = replace(node, operands=(x, position), dtype=position.dtype)
+                return build.cast(counted, node.dtype)
+        return node
+
+    return rewrite(graph, lowered)

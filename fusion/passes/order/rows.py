@@ -1,0 +1,176 @@
+"""The rows that a statistic is taken of: along dims of one tensor, or across a stack of several."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+
+import torch
+
+from frontend.builder import Builder
+from frontend.dtypes import SIGNED_OF_SIZE, extremes
+from frontend.ir import (
+    AtMinimum,
+    Cat,
+    Combine,
+    Dims,
+    Fold,
+    Iota,
+    Map,
+    Node,
+    Parameter,
+    Rank,
+    Shape,
+    walk,
+)
+from fusion.schedule.layout import Layouts
+
+# Up to this length a row's numbers are literals, so that a sorting network loses the comparisons
+# that a rank does not need. It holds a 7x7 window; a longer stack is stored.
+LONGEST_NETWORK = 64
+
+OfElement = Callable[[Node, Node], Node]  # takes elements, at 32 bits or more, and their positions
+
+
+@dataclass(frozen=True)
+class Rows:
+    build: Builder
+    x: Node
+    dims: Dims
+    shape: Shape  # of a result, which may repeat the rows along further dims
+    columns: int  # how many rows lie side by side in memory
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.x.shape[dim] for dim in self.dims)
+
+    @property
+    def counts_in(self) -> torch.dtype:
+        return counting_dtype(self.length)
+
+    @cached_property
+    def values(self) -> Node:
+        return self.repeated(self.build.widen(self.x))
+
+    def repeated(self, node: Node) -> Node:
+        sizes = zip(self.x.shape, self.shape, strict=True)
+        return self.build.expand(node, tuple(map(max, sizes)))
+
+    def number(self, value: int) -> Node:
+        if self.length <= LONGEST_NETWORK:
+            return self.build.constant(value, self.counts_in)
+        return self.build.leaf(Parameter(value), self.counts_in)
+
+    def fold(self, combine: Combine, term: OfElement) -> Node:
+        position = positions(self.build, self.x.shape, self.dims)
+        return self.build.reduce(combine, term(self.values, position), self.dims)
+
+    def count(self, holds: Callable[[Node], Node]) -> Node:
+        """In floats while they are exact: their adds issue beside comparisons, and ints' do not."""
+        dtype = torch.float32 if self.length <= 2**24 else self.counts_in
+        total = self.fold("add", lambda x, _: self.build.cast(holds(x), dtype))
+        return self.build.cast(total, self.counts_in)
+
+    def of_rank(self, rank: Node, count: Node) -> Node:
+        return self.build.apply(Rank(self.dims), self.values, rank, count, dtype=self.values.dtype)
+
+    def first_element(self, matches: Callable[[Node], Node], is_needed: Node) -> Node:
+        """Of floats, bit for bit."""
+        build, narrow = self.build, SIGNED_OF_SIZE[self.x.dtype.itemsize]
+        places = placed(build, matches(self.values), positions(build, self.x.shape, self.dims))
+        bits = build.widen(build.map("bitcast", self.x, dtype=narrow))
+        first = build.apply(AtMinimum(self.dims), places, bits, is_needed, dtype=bits.dtype)
+        return build.map("bitcast", build.cast(first, narrow), dtype=self.x.dtype)
+
+
+@dataclass(frozen=True)
+class Stack(Rows):
+    """Each place in a row is a tensor of its own, so that all its folds are maps."""
+
+    layers: Sequence[Node]
+
+    def fold(self, combine: Combine, term: OfElement) -> Node:
+        build = self.build
+        terms = (term(build.widen(x), self.number(at)) for at, x in enumerate(self.layers))
+        return build.expand(reduce(partial(build.map, combine), terms), self.shape)
+
+    def of_rank(self, rank: Node, count: Node) -> Node:
+        value = self.build.map("of_rank", rank, *map(self.build.widen, self.layers))
+        return self.build.expand(value, self.shape)
+
+    def first_element(self, matches: Callable[[Node], Node], is_needed: Node) -> Node:
+        first = self.layers[-1]
+        for x in reversed(self.layers[:-1]):
+            first = self.build.map("where", matches(self.build.widen(x)), x, first)
+        return first
+
+
+class RowMaker:
+    def __init__(self, layouts: Layouts) -> None:
+        self._layouts = layouts
+        self._stacked_dims: dict[Node, frozenset[int]] = {}  # counted from the end
+        self._layers: dict[tuple[Node, int], list[Node]] = {}
+
+    def __call__(self, fold: Node) -> Rows:
+        """Of its first operand."""
+        assert isinstance(fold.op, Fold)
+        x = fold.operands[0]
+        dims = tuple(dim for dim in fold.op.dims if x.shape[dim] > 1)
+        shape = tuple(1 if dim in dims else size for dim, size in enumerate(fold.shape))
+        strides = self._layouts.new_buffer(x).strides
+        facts = Builder(fold.origin), x, dims, shape, min((strides[d] for d in dims), default=1)
+        if not dims:
+            return Stack(*facts, [x])
+        back = dims[0] - len(x.shape)
+        if fold.fold_length == x.shape[back] <= LONGEST_NETWORK and back in self._stacked(x):
+            return Stack(*facts, self._unstack(x, back))
+        return Rows(*facts)
+
+    def _stacked(self, root: Node) -> frozenset[int]:
+        """The dims along which it is a cat, or a map of one."""
+        known = self._stacked_dims
+        for node in walk([root], lambda node: node in known or not isinstance(node.op, Map)):
+            if isinstance(node.op, Cat):
+                known[node] = frozenset({node.op.dim - len(node.shape)})
+            elif node not in known:
+                operands = node.operands if isinstance(node.op, Map) else ()
+                known[node] = frozenset[int]().union(*(known[x] for x in operands))
+        return known[root]
+
+    def _unstack(self, root: Node, dim: int) -> list[Node]:
+        def is_leaf(node: Node) -> bool:
+            return (node, dim) in self._layers or dim not in self._stacked(node)
+
+        for node in walk([root], is_leaf):
+            if (node, dim) in self._layers:
+                continue
+            if is_leaf(node):
+                size = node.shape[dim] if -dim <= len(node.shape) else 1
+                narrow = partial(Builder(node.origin).narrow, node, len(node.shape) + dim)
+                layers = [narrow(at, 1) for at in range(size)] if size > 1 else [node]
+            elif isinstance(node.op, Cat):
+                layers = [layer for x in node.operands for layer in self._layers[x, dim]]
+            else:
+                build, sources = Builder(node.origin), [self._layers[x, dim] for x in node.operands]
+                layers = [
+                    build.apply(node.op, *(s[at % len(s)] for s in sources), dtype=node.dtype)
+                    for at in range(node.shape[dim])
+                ]
+            self._layers[node, dim] = layers
+        return self._layers[root, dim]
+
+
+def counting_dtype(length: int) -> torch.dtype:
+    """With room for the padding of a row, and for a mark beyond that."""
+    return torch.int32 if length < 2**31 - 2**16 else torch.int64
+
+
+def positions(build: Builder, shape: Shape, dims: Dims) -> Node:
+    """Counts through `dims` in row-major order."""
+    sizes = tuple(size if dim in dims else 1 for dim, size in enumerate(shape))
+    return build.leaf(Iota(), counting_dtype(math.prod(sizes)), sizes)
+
+
+def placed(build: Builder, is_found: Node, position: Node) -> Node:
+    """The position where it is found, and elsewhere one that comes after all."""
+    return build.map("where", is_found, position, extremes(position.dtype)[1])
