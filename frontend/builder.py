@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import torch
 
-from frontend.dtypes import Kind, Number, arithmetic_dtype, convert, extremes, kind_of
+from frontend.dtypes import (
+    SIGNED_OF_SIZE,
+    Kind,
+    Number,
+    arithmetic_dtype,
+    convert,
+    extremes,
+    kind_of,
+)
 from frontend.ir import (
     ArgExtreme,
     Combine,
@@ -55,6 +63,12 @@ class Builder:
     def compare(self, name: str, left: Node, right: Node | float) -> Node:
         return self.map(name, left, right, dtype=torch.bool)
 
+    def bits(self, node: Node) -> Node:
+        """As an int of the same size."""
+        if not node.dtype.is_floating_point:
+            return node
+        return self.map("bitcast", node, dtype=SIGNED_OF_SIZE[node.dtype.itemsize])
+
     def is_nan(self, node: Node) -> Node:
         return self.compare("ne", node, node)
 
@@ -73,9 +87,9 @@ class Builder:
             node if node.shape == shape else Node(window, (node,), node.dtype, shape, self.origin)
         )
 
-    def scatter(self, node: Node, places: Node, dim: int, size: int) -> Node:
+    def scatter(self, node: Node, places: Node, where: Node, dim: int, size: int) -> Node:
         shape = with_size(node.shape, dim, size)
-        return Node(Scatter(dim), (node, places), node.dtype, shape, self.origin)
+        return Node(Scatter(dim), (node, places, where), node.dtype, shape, self.origin)
 
     def stored_along(self, node: Node, dim: int) -> Node:
         return self.apply(Stored(innermost(dim, len(node.shape))), node)

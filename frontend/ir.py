@@ -233,8 +233,8 @@ class SkippableRank(Rank, Skippable):
 
 
 @dataclass(frozen=True)
-class AtMinimum(Skippable):
-    """Operand 1 at the place where operand 0 is least."""
+class SkippableReduce(Reduce, Skippable):
+    pass
 
 
 @dataclass(frozen=True)
@@ -246,10 +246,10 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Operand 0, moved along `dim` to the positions in operand 1. The node holds the new shape.
+    """Operand 0, moved along `dim` to the positions in operand 1, where operand 2 is true.
 
-    A position may reach the old size, and those past the new one are dropped. Places that no
-    element goes to hold any value.
+    The node holds the new shape. A position may reach the old size, and those past the new one are
+    dropped. Places that no element goes to hold any value.
     """
 
     dim: int

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fusion.codegen.flag_folds import fold_writer
 from fusion.codegen.folds import FoldWriter
 from fusion.codegen.selection import SelectionWriter
 from fusion.codegen.steps import StepWriter
@@ -80,7 +81,7 @@ class RowWriter:
         crossed: Sequence[Folds] = (),
         finishes: bool = True,
     ) -> Folds:
-        folds = {fold: FoldWriter(self._steps, fold, self._loop) for fold in sweep.folds}
+        folds = {fold: fold_writer(self._steps, fold, self._loop) for fold in sweep.folds}
         scans = {
             step: FoldWriter(self._steps, step, self._loop)
             for step in sweep.steps
@@ -250,6 +251,7 @@ class RowWriter:
         with text.scope({}) as piece:
             lanes = text.shared("r", address.lanes(loop, start))
             address.define_index(loop, f"r_shift + {lanes}" if self._nest.peeled else lanes)
+            piece[loop, "start"] = ("r_shift + " * bool(self._nest.peeled) + (start or "0"),)
             if self._nest.peeled:
                 piece[self._nest.peeled] = text.assign("at", f"row_start + {lanes}")
             if is_masked:

@@ -1,5 +1,6 @@
 """Writes the folds that need a whole row at once, by rank or by sorting, and draws tickets."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,9 +11,9 @@ from fusion.codegen.folds import FoldWriter
 from fusion.codegen.spellings import Parts, spell_constant
 from fusion.codegen.steps import StepWriter
 from fusion.codegen.writer import Scope
-from fusion.schedule.body import Accumulate, Accumulator, Numbering, Placed, Step, make_step
+from fusion.schedule.body import Accumulate, Accumulator, Numbering, Step, make_step
 from fusion.schedule.nest import Loop
-from fusion.schedule.tiles import clamp, round_up
+from fusion.schedule.tiles import WARP, clamp, round_up
 
 # Writes a loop over the row for these folds. Unless it finishes them, each lane keeps its state.
 WriteSweep = Callable[[Sequence[Step], bool], dict[Step, FoldWriter]]
@@ -60,7 +61,7 @@ class SelectionWriter:
         bracket, guide, aim = text.assign("search", start, ("_bracket", "_guide", "_aim"))
         (passes,) = text.assign("passes", spell_constant(0, torch.int32))
         with text.block(f"while any_row({bracket}[0] < {bracket}[1], {self._axis}):"):
-            state, pivot = f"{bracket}, {guide}, {aim}", make_step(Placed(), x.dtype, fold)
+            state, pivot = f"{bracket}, {guide}, {aim}", make_step(Map("pivot"), x.dtype, fold)
             text.known[pivot] = text.assign("pivot", f"next_pivot({state}, {passes})")
             is_up_to, is_beyond = (
                 make_step(Map(name), torch.bool, x, pivot) for name in ("le", "gt")
@@ -95,7 +96,11 @@ class SelectionWriter:
         assert self._steps.nest.ranked
         tiles, run = round_up(len(keys)), self._steps.nest.ranked.tile
         bits, halvings = run.bit_length() - 1, (tiles * self._loop.tile // run).bit_length() - 1
-        arguments = f"{_tuple(keys)}, {_tuple(places)}, {tiles}, {bits}, {halvings}, {self._axis}"
+        nest = self._steps.nest
+        # A guess at how many neighbours one thread holds. It changes only the speed.
+        each = math.prod(loop.tile for loop in nest.tiled) // (WARP * nest.warps)
+        sizes = f"{tiles}, {tiles * clamp(each, 1, nest.vector)}, {bits}, {halvings}"
+        arguments = f"{_tuple(keys)}, {_tuple(places)}, {sizes}, {self._axis}"
         return f"first_in_order({arguments})"
 
     def _tiles(self, step: Step, pieces: Sequence[Scope], filler: float | None = None) -> list[str]:

@@ -73,12 +73,14 @@ class StepWriter:
     def store(self, stores: Sequence[Store]) -> None:
         for store in stores:
             value, dtype = self.value(store.value), store.access.buffer.dtype
-            self._look_up(store.access, store.value.operands[1:])
-            place = self.locate("out", store.access)
-            if lookups_in(store.access):
-                self.text.line(spell_scatter(dtype, value, *place[:3]))
-            else:
-                self.text.line(spell_store(dtype, value, *place))
+            if not isinstance(store.value.op, Placed):
+                self.text.line(spell_store(dtype, value, *self.locate("out", store.access)))
+                continue
+            _, position, is_stored = store.value.operands
+            self._look_up(store.access, [position])
+            pointer, offset, mask, _ = self.locate("out", store.access)
+            mask = " & ".join(filter(None, [*self.value(is_stored), mask]))
+            self.text.line(spell_scatter(dtype, value, pointer, offset, mask))
 
     def compute_and_store(self, stores: Sequence[Store]) -> None:
         """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""

@@ -92,7 +92,7 @@ class Numbering:
 
 @dataclass(frozen=True)
 class Placed:
-    """Its first operand, for a store whose lookups are the others."""
+    """What a scatter stores: its operands are the value, its position, and whether it is stored."""
 
 
 # A `Linear` is the value of an iota.

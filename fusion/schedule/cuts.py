@@ -3,7 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from frontend.ir import Cat, Fold, Gather, Iota, Node, Pad, Permute, Reshape, Scan, View, Window, walk
+from frontend.ir import (
+    Cat,
+    Fold,
+    Gather,
+    Iota,
+    Node,
+    Pad,
+    Permute,
+    Reshape,
+    Scan,
+    View,
+    Window,
+    walk,
+)
 from fusion.schedule.cost import is_cheaper_to_store
 from fusion.schedule.visits import must_be_stored
 

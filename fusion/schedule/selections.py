@@ -50,7 +50,8 @@ def searched(work: Work, lanes: int, warps: int = 1) -> Tiles:
     tile = max(lanes * unit, round_up(blocks(work.reduced, pieces)), 2)
     rows = min(max(WARP * warps // lanes, fewest), round_up(work.kept))
     warps = blocks(rows * lanes, WARP)
-    return Tiles(rows, tile, warps, blocks(work.reduced, tile), is_scalar=is_columns)
+    tiles = Tiles(rows, tile, warps, blocks(work.reduced, tile), is_scalar=is_columns)
+    return tiles if work.sorts else families.crowded(work, tiles)
 
 
 def _looped(work: Work) -> Tiles:

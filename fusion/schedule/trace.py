@@ -7,7 +7,6 @@ import torch
 
 from frontend.ir import (
     ArgExtreme,
-    AtMinimum,
     Cat,
     Constant,
     Fold,
@@ -171,7 +170,7 @@ def _accumulator(fold: Fold) -> Accumulator:
             return combine
         case ArgExtreme(combine="maximum"):
             return "argmax"
-        case ArgExtreme() | AtMinimum():
+        case ArgExtreme():
             return "argmin"
     assert isinstance(fold, Rank | Top)
     return "rank" if isinstance(fold, Rank) else "top"

@@ -21,9 +21,9 @@ def sort_key(x: tl.tensor) -> tl.tensor:
     """An int that orders as the float does. Both zeros give 0, and every NaN the highest."""
     bits = float_bits(x)
     most: tl.constexpr = bits.dtype.get_int_max_value()
-    size = bits & most
+    size, sign = bits & most, bits >> (x.dtype.primitive_bitwidth - 1)
     is_nan = size > most + 1 - 2**x.dtype.fp_mantissa_width
-    return tl.where(is_nan, most, tl.where(bits < 0, 0 - size, size))
+    return tl.where(is_nan, most, (size ^ sign) - sign)
 
 
 @triton.jit

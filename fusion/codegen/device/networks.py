@@ -85,21 +85,34 @@ def partners(x: tl.tensor, gap: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def packed(key: tl.tensor, place: tl.tensor, word: tl.constexpr) -> tl.tensor:
+    return (key.to(word) << word.primitive_bitwidth // 2) | unsigned(place).to(word)
+
+
+@triton.jit
 def is_after(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    """Of (key, place) pairs, or of single words that hold both."""
     if len(a) == 1:
         return a[0] > b[0]
+    elif a[0].dtype.primitive_bitwidth + a[1].dtype.primitive_bitwidth <= 64:
+        return packed(a[0], a[1], tl.int64) > packed(b[0], b[1], tl.int64)
     else:
         return (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1]))
 
 
 @triton.jit
-def exchanged(words: tl.tuple, gap: tl.constexpr, run: tl.constexpr) -> tl.tuple:
+def exchanged(words: tl.tuple, gap: tl.constexpr, run: tl.constexpr, own: tl.constexpr) -> tl.tuple:
     """Orders the pairs that lie `gap` apart. Runs of length `run` rise and fall by turns."""
     index = tl.arange(0, words[0].shape[1])[None, :]
     others = words[:0]
     for i in tl.static_range(len(words)):
         others = others + (partners(words[i], gap),)
-    swaps = is_after(words, others) ^ ((index & gap) != 0) ^ ((index & run) != 0)
+    is_second = (index & gap) != 0
+    if gap < own:  # a thread has both, and the compiler sees one comparison
+        swaps = tl.where(is_second, is_after(others, words), is_after(words, others))
+    else:
+        swaps = is_after(words, others) ^ is_second
+    swaps ^= (index & run) != 0
     result = words[:0]
     for i in tl.static_range(len(words)):
         result = result + (tl.where(swaps, others[i], words[i]),)
@@ -107,10 +120,10 @@ def exchanged(words: tl.tuple, gap: tl.constexpr, run: tl.constexpr) -> tl.tuple
 
 
 @triton.jit
-def bitonic_merged(words: tl.tuple, bits: tl.constexpr) -> tl.tuple:
+def bitonic_merged(words: tl.tuple, bits: tl.constexpr, own: tl.constexpr) -> tl.tuple:
     """Sorts runs of 2**bits that each rise and then fall."""
     for bit in tl.static_range(bits - 1, -1, -1):
-        words = exchanged(words, 1 << bit, 1 << bits)
+        words = exchanged(words, 1 << bit, 1 << bits, own)
     return words
 
 
@@ -138,23 +151,21 @@ def first_in_order(
     keys: tl.tuple,
     places: tl.tuple,
     tiles: tl.constexpr,
+    own: tl.constexpr,
     bits: tl.constexpr,
     halvings: tl.constexpr,
     axis: tl.constexpr,
 ) -> tl.tensor:
     """The places of the 2**bits least keys, in order, of rows `halvings` doublings longer."""
     key, place = as_rows(keys, tiles, axis), as_rows(places, tiles, axis)
-    shift: tl.constexpr = place.dtype.primitive_bitwidth
-    width: tl.constexpr = key.dtype.primitive_bitwidth + shift
-    if width <= 64:  # one word takes one comparison
-        word: tl.constexpr = tl.int32 if width <= 32 else tl.int64
-        words: tl.tuple = ((key.to(word) << shift) | unsigned(place).to(word),)
-    else:
+    if key.dtype.primitive_bitwidth <= 16 and place.dtype == tl.int16:
+        words: tl.tuple = (packed(key, place, tl.int32),)
+    else:  # as one int64, each pair would be compared twice: for its minimum and its maximum
         words = key, place
     for run_bits in tl.static_range(1, bits + 1):
-        words = bitonic_merged(words, run_bits)
+        words = bitonic_merged(words, run_bits, own)
     for _ in tl.static_range(halvings):
-        words = bitonic_merged(lesser_half(words, 1 << bits), bits)
+        words = bitonic_merged(lesser_half(words, 1 << bits), bits, own)
     first = words[len(words) - 1].to(place.dtype)
     if len(keys[0].shape) == 1:
         return tl.reshape(first, [1 << bits])

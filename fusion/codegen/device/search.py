@@ -8,7 +8,7 @@ which then becomes an end. All else only guides the pivots, and cannot change th
 import triton
 import triton.language as tl
 
-from fusion.codegen.device.arithmetic import greater, lesser
+from fusion.codegen.device.arithmetic import greater, lesser, unsigned
 from fusion.codegen.device.fast import approximate
 from fusion.codegen.device.folds import any_row, row_sum
 from fusion.codegen.device.keys import (
@@ -123,11 +123,26 @@ def nearest_inside(
 ) -> tl.tensor:
     """The element next to an end of the bracket. Mirroring lets rows take either end at once."""
     end = mirrored(end, is_high)
-    nearest = mirrored(lowest_like(row[0]), tl.full([], 1, tl.int1))
-    for i in tl.static_range(len(row)):
-        x = mirrored(row[i], is_high)
-        nearest = tl.where(x >= end, lesser(x, nearest), nearest)
-    return mirrored(row_least(nearest, axis), is_high)
+    if end.dtype.is_floating():
+        nearest = tl.full(row[0].shape, float("inf"), end.dtype)
+        for i in tl.static_range(len(row)):
+            x = mirrored(row[i], is_high)
+            nearest = tl.where(x >= end, lesser(x, nearest), nearest)
+        return mirrored(row_least(nearest, axis), is_high)
+    else:  # the gap to an element outside wraps past all others
+        gap = unsigned(mirrored(row[0], is_high) - end)
+        for i in tl.static_range(1, len(row)):
+            gap = lesser(gap, unsigned(mirrored(row[i], is_high) - end))
+        return mirrored(end + row_least(gap, axis).to(end.dtype), is_high)
+
+
+@triton.jit
+def counted(counts: tl.tensor, x: tl.tensor, pivot: tl.tensor) -> tl.tensor:
+    """Only a float32 comparison gives a float in one instruction."""
+    if x.dtype == tl.float32:
+        return counts + (x <= pivot).to(tl.float32)
+    else:
+        return tl.where(x <= pivot, counts + 1, counts)
 
 
 @triton.jit
@@ -149,7 +164,7 @@ def value_of_rank(
             pivot = next_pivot(bracket, guide, aim, passes)
             counts = (row[0] <= pivot).to(tl.float32)
             for i in tl.static_range(1, len(row)):
-                counts += (row[i] <= pivot).to(tl.float32)
+                counts = counted(counts, row[i], pivot)
             count = row_sum(counts, axis)
             below, through = bracket[2:]
             weight = tl.where(through - below > 8, 2.0, 1.0)  # a gap among many elements means ties

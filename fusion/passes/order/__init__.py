@@ -6,7 +6,6 @@ from frontend.builder import Builder
 from frontend.ir import ArgExtreme, Graph, Kth, Locate, Median, Node, Quantile, Top, rewrite
 from fusion.passes.order.rows import RowMaker, positions
 from fusion.passes.order.statistics import (
-    first_position,
     quantile,
     value_of_statistic,
     with_own_bits,
@@ -17,8 +16,7 @@ from fusion.schedule.layout import Layouts
 
 def lower_order_statistics(graph: Graph, layouts: Layouts) -> Graph:
     rows_of = RowMaker(layouts)
-    # Each statistic before the bits of its zeros and NaNs are fetched. An index need not wait.
-    as_number: dict[Node, Node] = {}
+    position_of: dict[Node, Node] = {}  # of each statistic. It is dead code unless located.
 
     def lowered(node: Node) -> Node:
         if not node.numel:
@@ -26,15 +24,11 @@ def lower_order_statistics(graph: Graph, layouts: Layouts) -> Graph:
         match node.op:
             case Median() | Kth():
                 rows = rows_of(node)
-                value = value_of_statistic(rows, node.op)
-                result = with_own_bits(rows, value)
-                as_number[result] = value
-                return result
+                element, position = with_own_bits(rows, value_of_statistic(rows, node.op))
+                position_of[element] = position
+                return element
             case Locate():
-                rows = rows_of(node)
-                return rows.build.cast(
-                    first_position(rows, as_number[node.operands[1]]), node.dtype
-                )
+                return Builder(node.origin).cast(position_of[node.operands[1]], node.dtype)
             case Quantile(interpolation=how):
                 return quantile(rows_of(node), node.operands[1], how, node.dtype)
             case Top():

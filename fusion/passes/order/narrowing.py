@@ -62,6 +62,13 @@ def select(rows: Rows, rank_among: RankAmong, with_next: bool) -> tuple[list[Nod
     return values, numbers
 
 
+def element_at(rows: Rows, position: Node) -> Node:
+    """Any value for a position past the end."""
+    rows = _along_one_dim(rows)
+    inside = rows.build.map("minimum", position, rows.number(rows.length))
+    return rows.build.apply(Gather(*rows.dims), rows.x, inside, dtype=rows.x.dtype)
+
+
 def count_numbers(rows: Rows) -> Node:
     """The elements that are not NaN."""
     if not rows.x.dtype.is_floating_point:
@@ -156,8 +163,7 @@ def _candidates(rows: Rows, low: Node, high: Node, room: int, kept: Node) -> Row
     build, (dim,), x = rows.build, rows.dims, rows.values
     is_inside = _all(build, build.compare("gt", x, low), build.compare("lt", x, high))
     ticket = build.apply(Ticket(dim), is_inside, dtype=rows.counts_in)
-    places = build.map("where", is_inside, ticket, rows.number(rows.length))
-    copy = build.scatter(rows.repeated(rows.x), places, dim, room)
+    copy = build.scatter(rows.repeated(rows.x), ticket, is_inside, dim, room)
     position = build.cast(positions(build, copy.shape, rows.dims), kept.dtype)
     padded = build.map("where", build.compare("lt", position, kept), copy, highest(copy))
     return replace(rows, x=padded, columns=1)

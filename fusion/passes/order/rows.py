@@ -8,9 +8,7 @@ from functools import cached_property, partial, reduce
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import SIGNED_OF_SIZE, extremes
 from frontend.ir import (
-    AtMinimum,
     Cat,
     Combine,
     Dims,
@@ -21,6 +19,7 @@ from frontend.ir import (
     Parameter,
     Rank,
     Shape,
+    SkippableReduce,
     walk,
 )
 from fusion.schedule.layout import Layouts
@@ -61,26 +60,29 @@ class Rows:
             return self.build.constant(value, self.counts_in)
         return self.build.leaf(Parameter(value), self.counts_in)
 
-    def fold(self, combine: Combine, term: OfElement) -> Node:
-        position = positions(self.build, self.x.shape, self.dims)
-        return self.build.reduce(combine, term(self.values, position), self.dims)
+    def fold(self, combine: Combine, term: OfElement, is_needed: Node | None = None) -> Node:
+        build = self.build
+        terms = term(self.values, positions(build, self.x.shape, self.dims))
+        if is_needed is None:
+            return build.reduce(combine, terms, self.dims)
+        op = SkippableReduce(self.dims, combine=combine)
+        return build.apply(op, terms, is_needed, dtype=terms.dtype)
 
     def count(self, holds: Callable[[Node], Node]) -> Node:
-        """In floats while they are exact: their adds issue beside comparisons, and ints' do not."""
-        dtype = torch.float32 if self.length <= 2**24 else self.counts_in
-        total = self.fold("add", lambda x, _: self.build.cast(holds(x), dtype))
-        return self.build.cast(total, self.counts_in)
+        return self.fold("add", lambda x, _: self.build.cast(holds(x), self.counts_in))
 
     def of_rank(self, rank: Node, count: Node) -> Node:
         return self.build.apply(Rank(self.dims), self.values, rank, count, dtype=self.values.dtype)
 
-    def first_element(self, matches: Callable[[Node], Node], is_needed: Node) -> Node:
+    def element_at(self, position: Node, is_needed: Node) -> Node:
         """Of floats, bit for bit."""
-        build, narrow = self.build, SIGNED_OF_SIZE[self.x.dtype.itemsize]
-        places = placed(build, matches(self.values), positions(build, self.x.shape, self.dims))
-        bits = build.widen(build.map("bitcast", self.x, dtype=narrow))
-        first = build.apply(AtMinimum(self.dims), places, bits, is_needed, dtype=bits.dtype)
-        return build.map("bitcast", build.cast(first, narrow), dtype=self.x.dtype)
+        build, bits = self.build, self.build.bits(self.x)
+
+        def only_there(_: Node, at: Node) -> Node:
+            return build.map("where", build.compare("eq", at, position), build.widen(bits), 0)
+
+        found = build.cast(self.fold("add", only_there, is_needed), bits.dtype)
+        return build.map("bitcast", found, dtype=self.x.dtype)
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Stack(Rows):
 
     layers: Sequence[Node]
 
-    def fold(self, combine: Combine, term: OfElement) -> Node:
+    def fold(self, combine: Combine, term: OfElement, is_needed: Node | None = None) -> Node:
         build = self.build
         terms = (term(build.widen(x), self.number(at)) for at, x in enumerate(self.layers))
         return build.expand(reduce(partial(build.map, combine), terms), self.shape)
@@ -98,11 +100,11 @@ class Stack(Rows):
         value = self.build.map("of_rank", rank, *map(self.build.widen, self.layers))
         return self.build.expand(value, self.shape)
 
-    def first_element(self, matches: Callable[[Node], Node], is_needed: Node) -> Node:
-        first = self.layers[-1]
-        for x in reversed(self.layers[:-1]):
-            first = self.build.map("where", matches(self.build.widen(x)), x, first)
-        return first
+    def element_at(self, position: Node, is_needed: Node) -> Node:
+        found = self.layers[0]
+        for at, x in enumerate(self.layers[1:], start=1):
+            found = self.build.map("where", self.build.compare("eq", position, at), x, found)
+        return found
 
 
 class RowMaker:
@@ -169,8 +171,3 @@ def positions(build: Builder, shape: Shape, dims: Dims) -> Node:
     """Counts through `dims` in row-major order."""
     sizes = tuple(size if dim in dims else 1 for dim, size in enumerate(shape))
     return build.leaf(Iota(), counting_dtype(math.prod(sizes)), sizes)
-
-
-def placed(build: Builder, is_found: Node, position: Node) -> Node:
-    """The position where it is found, and elsewhere one that comes after all."""
-    return build.map("where", is_found, position, extremes(position.dtype)[1])

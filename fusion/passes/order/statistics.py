@@ -7,10 +7,11 @@ from functools import partial
 
 import torch
 
+from frontend.dtypes import extremes
 from frontend.ir import Cat, Interpolation, Kth, Median, Node
 from frontend.shapes import with_size
 from fusion.passes.order import narrowing
-from fusion.passes.order.rows import Rows, placed
+from fusion.passes.order.rows import Rows
 
 
 def value_of_statistic(rows: Rows, op: Median | Kth) -> Node:
@@ -51,29 +52,39 @@ def select(
     return [value, build.map("where", repeats, value, above)], numbers
 
 
-def with_own_bits(rows: Rows, value: Node) -> Node:
-    """Zeros and NaNs have several bit patterns: take those of the first in the row."""
-    build, result = rows.build, rows.build.cast(value, rows.x.dtype)
-    if not value.dtype.is_floating_point:
-        return result
-    is_ambiguous = build.map("bitwise_or", build.compare("eq", value, 0), build.is_nan(value))
-    first = rows.first_element(_equal_to(rows, value), is_ambiguous)
-    return build.map("where", is_ambiguous, first, result)
-
-
-def first_position(rows: Rows, value: Node) -> Node:
-    matches = _equal_to(rows, value)
-    return rows.fold("minimum", lambda x, at: placed(rows.build, matches(x), at))
-
-
-def _equal_to(rows: Rows, value: Node) -> Callable[[Node], Node]:
+def with_own_bits(rows: Rows, value: Node) -> tuple[Node, Node]:
+    """The first element that equals `value`, and its position. Zeros and NaNs differ in bits."""
     build = rows.build
+    element = build.cast(value, rows.x.dtype)
+    if not value.dtype.is_floating_point:
+        return element, _first(rows, partial(build.compare, "eq", value))
 
-    def matches(x: Node) -> Node:
+    def equals(x: Node) -> Node:
         both_nan = build.map("bitwise_and", build.is_nan(x), build.is_nan(value))
         return build.map("bitwise_or", build.compare("eq", x, value), both_nan)
 
-    return matches if value.dtype.is_floating_point else partial(build.compare, "eq", value)
+    is_zero = build.compare("eq", value, 0)
+    if narrowing.is_long(rows):  # one more read at the most, which the position shares
+        is_unsure = build.map("bitwise_or", build.is_nan(value), is_zero)
+        first = narrowing.element_at(rows, _first(rows, equals, is_unsure))
+        return build.map("where", is_unsure, first, element), _first(rows, equals)
+
+    # Rows of zeros are common, but seldom hold a -0.0, whose bits are the lowest int.
+    least = rows.fold("minimum", lambda x, _: build.bits(x), is_zero)
+    has_minus_zero = build.compare("eq", least, extremes(least.dtype)[0])
+    is_unsure = build.map("where", is_zero, has_minus_zero, build.is_nan(value))
+    first = rows.element_at(_first(rows, equals, is_unsure), is_unsure)
+    element = build.cast(build.map("add", value, 0.0), rows.x.dtype)
+    element = build.map("where", is_unsure, first, element)
+    bits = build.bits(build.widen(element))
+    return element, _first(rows, lambda x: build.compare("eq", build.bits(x), bits))
+
+
+def _first(rows: Rows, matches: Callable[[Node], Node], is_needed: Node | None = None) -> Node:
+    def place(x: Node, at: Node) -> Node:
+        return rows.build.map("where", matches(x), at, narrowing.highest(at))
+
+    return rows.fold("minimum", place, is_needed)
 
 
 def quantile(rows: Rows, fractions: Node, how: Interpolation, dtype: torch.dtype) -> Node:

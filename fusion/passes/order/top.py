@@ -93,7 +93,7 @@ def _up_to_rank(rows: Rows, count: int) -> Node:
         place = build.map("add", build.scan("add", ones, dim), build.map("sub", before, 1))
         places = build.map("where", build.compare("ne", ones, 0), place, places)
     position = build.expand(positions(build, rows.x.shape, rows.dims), rows.x.shape)
-    return build.scatter(position, places, dim, count)
+    return build.scatter(position, places, build.compare("le", rows.values, last), dim, count)
 
 
 def _sorted(build: Builder, keys: Node, position: Node, dim: int, count: int, limit: int) -> Node:
