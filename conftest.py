@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from fusion.passes import order
+from fusion.passes.order import narrowing, top
 from fusion.schedule import heuristics, tiles
 from fusion.schedule.tiles import Tiles
 
@@ -50,16 +50,25 @@ def schedule(request, monkeypatch):
         default = heuristics.choose_tiles
 
         def choose(work, card):
-            if work.reduced == 1 or work.selects:
+            if work.reduced == 1 or work.sorts:
                 return default(work, card)
             # Few programs, since the interpreter runs them one by one.
             return replace(wish, kept=max(wish.kept, tiles.round_up(work.kept) // 16))
 
         monkeypatch.setattr(heuristics, "choose_tiles", choose)
         if request.param in ("looped", "split"):
-            monkeypatch.setattr(order, "fits_in_registers", lambda length, dtype: length <= 16)
-        monkeypatch.setattr(heuristics, "UNROLLED_SELECTION", 2)
+            shorten_long_rows(monkeypatch, 16 if request.param == "split" else 64)
     return request.param
+
+
+def shorten_long_rows(monkeypatch, longest):
+    """Rows longer than this are narrowed by a sample, or cut down before they are sorted."""
+    monkeypatch.setattr(narrowing, "longest_selection", lambda itemsize: longest)
+    for name, value in {"LONGEST_SEARCHED": 0, "SMALLEST_SAMPLE": longest, "SURE": 1}.items():
+        monkeypatch.setattr(narrowing, name, value)
+    for name, value in {"LONGEST_SORTED": longest, "SHORT": 0, "FEW": 0}.items():
+        monkeypatch.setattr(top, name, value)
+    monkeypatch.setattr(top, "SHORTEST_GROUP_BYTES", 16)
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from benchmarks.measure import (
     Measurement,
     describe_gpu,
     measure_row,
+    print_row,
     start_worker,
     time_a_warm_call,
 )
@@ -16,10 +17,6 @@ from benchmarks.options import new_parser, positions_to_run
 from benchmarks.peers import PEERS
 from benchmarks.pool import Failure, in_workers
 from benchmarks.workloads import TABLES, Workload
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 def print_times(workload: Workload, found: Measurement, floor: float, peers: Sequence[str]) -> None:
@@ -30,21 +27,23 @@ def print_times(workload: Workload, found: Measurement, floor: float, peers: Seq
 
     ratio = f"{found.kernel['ours'] / floor:.2f}" if floor >= 1 else ""
     ours = (cell("ours"), ratio, workload.target or "")
-    print_row(workload.title, f"{floor:.1f}", *ours, *map(cell, peers), workload.liger or "")
+    print_row(workload.title, f"{floor:.1f}", *ours, *map(cell, peers), workload.listed or "")
 
 
-def print_norm_summary(measured: Sequence[tuple[Workload, Measurement]]) -> None:
+def print_summary(measured: Sequence[tuple[Workload, Measurement]], group: str) -> None:
     over_best, over_compile = [], []
     for workload, found in measured:
-        times = found.kernel | ({"liger": workload.liger} if workload.liger else {})
+        times = found.kernel | ({"listed": workload.listed} if workload.listed else {})
         ours = times.pop("ours")
-        if workload.group == "norm" and len(found.kernel) > 1:
+        if workload.group == group and len(found.kernel) > 1:
             over_best.append(min(times.values()) / ours)
             over_compile += [times["compile"] / ours] if "compile" in times else []
     for rival, ratios in [("the best peer above", over_best), ("torch.compile", over_compile)]:
         if ratios:
-            mean = geometric_mean(ratios)
-            print(f"Geometric mean of {len(ratios)} norm rows: {mean:.2f}x as fast as {rival}.")
+            print(
+                f"{len(ratios)} {group} rows: {geometric_mean(ratios):.2f}x as fast as {rival} "
+                f"as a geometric mean, and {min(ratios):.2f}x at the least."
+            )
 
 
 def main() -> None:
@@ -59,8 +58,8 @@ def main() -> None:
     job, start = partial(measure_row, options.table, peers), partial(start_worker, peers)
     with in_workers(job, positions, options.workers, start) as results:
         bandwidth = describe_gpu()
-        print("Kernel time (elapsed time) in µs. Liger's is from an earlier run on an H200.\n")
-        print_row("Workload", "Floor", "Ours", "Over floor", "Target", *peers, "Liger")
+        print("Kernel time (elapsed time) in µs. Listed: Liger or FlagGems, earlier on an H200.\n")
+        print_row("Workload", "Floor", "Ours", "Over floor", "Target", *peers, "Listed")
         print_row(*["---"] * (6 + len(peers)))
         for workload, found in zip([table[at] for at in positions], results, strict=True):
             if isinstance(found, Failure):
@@ -71,7 +70,8 @@ def main() -> None:
             measured.append((workload, found))
             failures += [f"{workload.title}, {peer}: {text}" for peer, text in found.errors.items()]
     print()
-    print_norm_summary(measured)
+    for group in ("norm", "order"):
+        print_summary(measured, group)
     for failure in failures:
         print(f"FAILED {failure}", flush=True)
     if options.warm_call:

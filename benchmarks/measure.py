@@ -48,6 +48,10 @@ def start_worker(peers: Sequence[str]) -> None:
     gc.freeze()  # or each collection walks all that was imported
 
 
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
 def describe_gpu() -> float:
     """Prints what the run is on, and gives the copy bandwidth in bytes a microsecond."""
     with _turn():

@@ -1,4 +1,4 @@
-"""A line of the CSV file that the sweep of normalisations writes."""
+"""A line of the CSV file that a sweep writes."""
 
 import csv
 from pathlib import Path
@@ -11,7 +11,7 @@ class Record(NamedTuple):
     dtype: str
     floor: float  # this and the two kernel times are in µs
     ours: float
-    compile: float
+    peer: float
 
     @property
     def title(self) -> str:
@@ -19,7 +19,7 @@ class Record(NamedTuple):
 
     @property
     def speed_up(self) -> float:
-        return self.compile / self.ours
+        return self.peer / self.ours
 
 
 def read_records(path: Path) -> list[Record]:

@@ -23,7 +23,9 @@ def as_list(results: Any) -> list[Any]:
 
 
 def exact(function, inputs, results) -> None:
-    torch.testing.assert_close(list(results), as_list(function(*inputs)), rtol=0, atol=0)
+    torch.testing.assert_close(
+        list(results), as_list(function(*inputs)), rtol=0, atol=0, equal_nan=True
+    )
 
 
 def close(function, inputs, results) -> None:

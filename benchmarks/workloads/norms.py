@@ -43,7 +43,9 @@ def softmax(shape, dtype, target=None, liger=None):
         powers = lib.exp(x - lib.max(x, ROW))
         return powers / lib.sum(powers, ROW)
 
-    return _norm("softmax", [(shape, dtype)], formula, target, lambda x: x.softmax(-1), liger=liger)
+    return _norm(
+        "softmax", [(shape, dtype)], formula, target, lambda x: x.softmax(-1), listed=liger
+    )
 
 
 def softmax_backward(shape, dtype):
@@ -69,7 +71,7 @@ def layer_norm(shape, dtype, target=None, liger=None):
         lambda lib, x, weight, bias: _standardise(lib, x, ROW, shape[-1]) * weight + bias,
         target,
         lambda x, weight, bias: F.layer_norm(x, weight.shape, weight, bias, EPSILON),
-        liger=liger,
+        listed=liger,
         prepare=_uneven(ROW),
     )
 
@@ -84,7 +86,7 @@ def layer_norm_backward(shape, dtype, target=None, liger=None):
         return dx, lib.sum(grad * normal, COLUMN, False), lib.sum(grad, COLUMN, False)
 
     inputs = [(shape, dtype)] * 2 + [((rows, 1), float32)] * 2 + [((width,), dtype)]
-    return _norm("layernorm backward", inputs, formula, target, liger=liger)
+    return _norm("layernorm backward", inputs, formula, target, listed=liger)
 
 
 def rms_norm(shape, dtype):

@@ -12,7 +12,16 @@ from benchmarks.workloads.norms import (
     logsumexp,
     softmax,
 )
-from benchmarks.workloads.order import centre, median
+from benchmarks.workloads.order import (
+    centre,
+    median,
+    median_filter,
+    quartiles,
+    robust_z_score,
+    routing,
+    sort,
+    topk,
+)
 from benchmarks.workloads.streams import (
     aminmax,
     bias_gelu,
@@ -54,9 +63,21 @@ TARGETS = [
     layer_norm_backward((16384, 5120), bfloat16, 1.15, liger=224),
     batch_norm_silu((128, 256, 56, 56), bfloat16, 1.6),
     group_norm_silu((32, 4096, 32, 10), bfloat16, 1.7),
-    median((32768, 1024), float32, 1, 2.2),
-    median((8192, 4096), float32, 1, 2.2),
-    median((2048, 16384), float32, 1, 2.6),
+    median((4194304, 9), float32, 1, 1.2, flag_gems=5500),
+    median((262144, 128), float32, 1, 2.5, flag_gems=831),
+    median((32768, 1024), float32, 1, 2.2, flag_gems=377),
+    median((8192, 4096), float32, 1, 2.2, flag_gems=414),
+    median((2048, 16384), float32, 1, 2.6, flag_gems=622),
+    median((256, 131072), float32, 1, 4),
+    median((16384, 4096), bfloat16, 1, 4, flag_gems=613),
+    median((8192, 4096), int32, 1, 2.5, flag_gems=296),
+    median((4096, 4096), float64, 1, 2.5, flag_gems=556),
+    median((25, 1048576), float32, 0, 1.5, flag_gems=2332),
+    median((1024, 32768), float32, 0, 3.5, flag_gems=451),
+    median((33554432,), float32, None, 3.5),
+    robust_z_score((8192, 4096), 2.6),
+    topk((262144, 128), float32, 8, 3),
+    topk((1024, 50257), float32, 50, 2.5),
 ]
 
 # Other sizes and dtypes. The sweep covers these too.
@@ -101,21 +122,21 @@ NEIGHBOURS = [
     layer_norm_backward((12000, 4099), bfloat16, 1.15),
     batch_norm_silu((256, 1024, 14, 14), float32, 1.6),
     group_norm_silu((64, 1024, 32, 20), float16, 1.7),
-    median((4194304, 9), float32, 1),
-    median((262144, 128), float32, 1),
     median((700000, 48), float32, 1),
     median((44000, 768), float32, 1),
     median((11000, 3000), float32, 1),
     median((6700, 5001), float32, 1),
     median((1024, 32768), float32, 1),
-    median((16384, 4096), bfloat16, 1),
-    median((8192, 4096), int32, 1),
-    median((4096, 4096), float64, 1),
-    median((256, 131072), float32, 1),
-    median((25, 1048576), float32, 0),
-    median((1024, 32768), float32, 0),
-    median((33554432,), float32, None),
+    median((500000, 128), bfloat16, 1),
+    median((32768, 1024), float32, 0),
     median((1000000,), float32, None),
+    median((2**26,), bfloat16, None),
+    quartiles((8192, 4096)),
+    quartiles((256, 131072)),
+    median_filter((4096, 4096)),
+    routing((262144, 128), 8),
+    topk((8192, 4096), bfloat16, 32),
+    sort((32768, 1024), float32),
 ]
 
 # The targets' workloads at sizes that nothing was tuned to. Keep them out of the sweep.
@@ -147,5 +168,13 @@ UNTUNED = [
     median((18000, 2048), float32, 1),
     median((5000, 8192), float32, 1),
     median((3000, 14336), float32, 1),
+    median((190000, 200), float32, 1),
+    median((150, 250001), float32, 1),
+    median((15, 2500000), float32, 0),
+    median((700, 50000), float32, 0),
+    median((45000001,), float32, None),
+    robust_z_score((12000, 2560)),
+    topk((200000, 160), float32, 6),
+    topk((400, 128256), float32, 40),
 ]
 TABLES = {"targets": TARGETS, "neighbours": NEIGHBOURS, "untuned": UNTUNED}

@@ -22,7 +22,7 @@ class Workload:
     jax: Callable[..., Any]  # of `jax.numpy` and the inputs
     target: float | None = None  # our time over the memory floor
     group: str = "stream"
-    liger: float | None = None  # Liger 0.8.7's kernel time on an H200, in µs
+    listed: float | None = None  # µs on an H200, of Liger 0.8.7 (norms) or FlagGems (order)
     compare: checks.Check = checks.close
     prepare: Callable[[Tensor], Tensor] | None = None  # turns normal noise into the first input
     memory_format: Any = contiguous_format  # of the first input
