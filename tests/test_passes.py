@@ -1,12 +1,15 @@
 """Each pass, from a graph to a printed graph."""
 
+from collections import Counter
+
 import torch
 
-from frontend.ir import Locate, Median, Reduce
+from frontend.ir import Locate, Median, Rank, Scatter, SkippableRank
 from fusion.passes.bind import bind_out
 from fusion.passes.decode import decode_inputs
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.simplify import simplify
+from fusion.schedule.layout import Layouts
 from tests.helpers import bound, lines, meta
 
 
@@ -55,11 +58,12 @@ def test_simplify_folds_only_lossless_casts():
     assert there_and_back(torch.float32, torch.half) == 3
 
 
-def lowered_folds(length):
-    graph = lower_order_statistics(bound(lambda fd, x: fd.ops.median(x, 0), meta(length)))
-    return [type(n.op) for n in graph.nodes if isinstance(n.op, Median | Locate | Reduce)]
+def lowered_selections(length):
+    graph = bound(lambda fd, x: fd.ops.median(x, 1), meta(1000, length))
+    graph = lower_order_statistics(graph, Layouts({0: (length, 1)}))
+    return [type(n.op) for n in graph.nodes if isinstance(n.op, Median | Locate | Rank | Scatter)]
 
 
-def test_a_median_selects_in_registers_or_else_counts():
-    assert lowered_folds(32768) == [Median, Reduce]
-    assert set(lowered_folds(32769)) == {Reduce}
+def test_a_median_selects_in_registers_or_else_narrows_first():
+    assert lowered_selections(32768) == [Rank]
+    assert Counter(lowered_selections(32769)) == {Rank: 2, Scatter: 1, SkippableRank: 1}

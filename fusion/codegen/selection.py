@@ -30,9 +30,12 @@ class SelectionWriter:
         (rank,), (total,) = map(self._steps.value, fold.operands[1:3])
         if self._loop.tile == 1:
             return self._text.assign("t", f"of_rank({_tuple([rank, *row])})")
+        if self._steps.nest.has_a_row_a_thread:
+            return self._text.assign("t", f"of_rank(({rank},) + taken_apart({_tuple(row)}))")
         # With so many tiles, one place in a tile has them all in the top or the bottom quarter.
-        count = min(clamp(self._loop.tile.bit_length() // 2, 2, len(row)), len(row))
-        sample = [row[at * (len(row) - 1) // max(count - 1, 1)] for at in range(count)]
+        whole = row if self._loop.is_exact or len(row) < 3 else row[:-1]
+        count = min(max(self._loop.tile.bit_length() // 2, 2), len(whole))
+        sample = [whole[at * (len(whole) - 1) // max(count - 1, 1)] for at in range(count)]
         arguments = f"{_tuple(row)}, {_tuple(sample)}, {rank}, {total}, {self._axis}"
         return self._text.assign("t", f"value_of_rank({arguments})")
 

@@ -72,7 +72,9 @@ SPELLINGS = {
         float="tl.fma({all})",
         complex="complex_multiply_add({all})",
     ),
-    "div": Spelling("{0} // nonzero({1})", float="divide({all})", complex="complex_divide({all})"),
+    "div": Spelling(
+        "{0} // nonzero({1})", float="divide_data({all})", complex="complex_divide({all})"
+    ),
     "floor_divide": Spelling("floor_divide({all})"),
     "fmod": Spelling("truncated_rest({all})"),
     "remainder": Spelling("floored_rest({all})"),

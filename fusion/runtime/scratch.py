@@ -8,13 +8,26 @@ from fusion.schedule.scheduler import LibraryStage
 from fusion.schedule.tiles import blocks
 
 CACHE_LINE = 128
+SMALL_SHARE = 64
 
 
 def lay_out_scratch(
     steps: Sequence[Kernel | LibraryStage], buffers: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
-    """The offset of each buffer, in the first gap that fits it, and the block's size."""
-    wanted = set(buffers)
+    """The offset of each buffer, and the block's size.
+
+    Small buffers lie apart, where they cannot break up the gap that a large one leaves.
+    """
+    largest = max((buffer.nbytes for buffer in buffers), default=0)
+    small = {buffer for buffer in buffers if buffer.nbytes * SMALL_SHARE < largest}
+    offsets, middle = _in_first_gaps(steps, {*buffers} - small)
+    others, rest = _in_first_gaps(steps, small)
+    return offsets | {buffer: middle + at for buffer, at in others.items()}, middle + rest
+
+
+def _in_first_gaps(
+    steps: Sequence[Kernel | LibraryStage], wanted: set[Buffer]
+) -> tuple[dict[Buffer, int], int]:
     uses = [[s for s in k.sources if isinstance(s, Buffer) and s in wanted] for k in steps]
     last_use = {buffer: position for position, used in enumerate(uses) for buffer in used}
     offsets: dict[Buffer, int] = {}

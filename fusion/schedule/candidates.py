@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from fusion.schedule import families
+from fusion.schedule import families, selections
 from fusion.schedule.cards import Card
 from fusion.schedule.heuristics import BYTES_AHEAD, choose_tiles
 from fusion.schedule.tiles import (
@@ -37,7 +37,7 @@ def _wishes(work: Work, card: Card) -> Iterator[Tiles]:
         for warps, accesses in product((4, 8), (1, 2, 4)):
             yield Tiles(WARP * warps * work.vector * accesses, 1, warps)
     elif work.selects:
-        yield from _selections(work, choose_tiles(work, card))
+        yield from _selections(work)
     elif work.crossed:
         yield from _crossed(work, card)
     else:
@@ -46,11 +46,13 @@ def _wishes(work: Work, card: Card) -> Iterator[Tiles]:
             yield from (replace(tiles, defers=True) for tiles in _columns(work.deferred(), card))
 
 
-def _selections(work: Work, default: Tiles) -> Iterator[Tiles]:
-    for width, warps in product((1, 2, 4), (default.warps // 2, default.warps, 2 * default.warps)):
-        tiles = replace(default, kept=max(default.kept * width // 2, 1), warps=max(warps, 1))
+def _selections(work: Work) -> Iterator[Tiles]:
+    if selections.fits_a_network(work):
+        yield from (selections.network(work, warps) for warps in (1, 2, 4))
+    for each in () if work.is_backup else (16, 32, 64, 128):
+        tiles = selections.searched(work, round_up(blocks(work.reduced, each)))
         if _fits(work, tiles):
-            yield tiles
+            yield from (tiles, replace(tiles, registers=0))
 
 
 def _crossed(work: Work, card: Card) -> Iterator[Tiles]:

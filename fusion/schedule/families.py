@@ -3,7 +3,16 @@
 from dataclasses import replace
 
 from fusion.schedule.cards import Card
-from fusion.schedule.tiles import REGISTERS, WARP, Tiles, blocks, clamp, round_up, tiled_length
+from fusion.schedule.tiles import (
+    MOST_REGISTERS_A_THREAD,
+    REGISTERS,
+    WARP,
+    Tiles,
+    blocks,
+    clamp,
+    round_up,
+    tiled_length,
+)
 from fusion.schedule.work import Work
 
 # Each piece repeats a kernel's text.
@@ -62,11 +71,12 @@ def one_row_a_thread(work: Work, warps: int, rows: int = 1) -> Tiles:
     return Tiles(WARP * warps * rows, 1, warps, work.reduced)
 
 
-def crowded(work: Work, tiles: Tiles) -> Tiles:
+def crowded(work: Work, tiles: Tiles, spare: int = SPARE_REGISTERS) -> Tiles:
     """Resident rows with few registers to spare, so that more programs share a multiprocessor."""
     threads = WARP * tiles.warps
-    programs = max(REGISTERS // threads // (tiles.words(work) + SPARE_REGISTERS), 1)
-    return replace(tiles, registers=REGISTERS // threads // programs // 8 * 8)
+    programs = max(REGISTERS // threads // (tiles.words(work) + spare), 1)
+    registers = REGISTERS // threads // programs // 8 * 8
+    return replace(tiles, registers=min(registers, MOST_REGISTERS_A_THREAD))
 
 
 def wave(tiles: Tiles, card: Card, warps_in_flight: int) -> int:

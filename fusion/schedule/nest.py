@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from fusion.schedule.indexing import Axis, Linear, count_points
-from fusion.schedule.tiles import blocks
+from fusion.schedule.tiles import LONGEST_NETWORK, blocks
 
 
 class Role(Enum):
@@ -84,6 +84,13 @@ class Nest:
     @property
     def is_looped(self) -> bool:
         return bool(self.reduction and self.reduction.role is Role.LOOPED)
+
+    @property
+    def has_a_row_a_thread(self) -> bool:
+        """In tiles that are one access wide."""
+        rows, within = self.tiled[0], self.tiled[-1]
+        is_narrow = within is self.reduction and within.tile <= self.vector
+        return is_narrow and rows is not within and within.extent <= LONGEST_NETWORK
 
     @property
     def tiled(self) -> tuple[Loop, ...]:

@@ -9,6 +9,8 @@ REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS_A_THREAD = 255
 RESIDENT_WORDS = REGISTERS // 2  # what a resident row may fill
 SECTOR_WORDS = 8  # the fewest that memory delivers
+# Up to this length one thread can sort a row. It holds a 7x7 window, and compiles in seconds.
+LONGEST_NETWORK = 64
 # For rows that are loaded ahead, and for transposing. The smallest cards have 99 KB.
 SHARED_BYTES = 88 * 1024
 

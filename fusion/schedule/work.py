@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
+from frontend.ir import Map
 from fusion.schedule.body import Access, Body, Step, state_dtypes
-from fusion.schedule.indexing import Axis, count_points
+from fusion.schedule.indexing import Axis, Linear, count_points
 from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
 
 
@@ -215,8 +216,15 @@ def _held(body: Body) -> int:
         new = [step for step in sweep.steps if step not in computed]
         used = {x for step in [*new, *sweep.folds, *sweep.crossed] for x in step.operands}
         used |= {store.value for store in sweep.stores}
-        most = max(most, _words(*used & computed))
+        most = max(
+            most, _words(*{_source(x) for x in used & computed if not isinstance(x.op, Linear)})
+        )
     return most + _words(*body.crossed)
+
+
+def _source(step: Step) -> Step:
+    """A value's bits and its absolute value take no register of their own."""
+    return _source(step.operands[0]) if step.op in (Map("bitcast"), Map("abs")) else step
 
 
 def _words(*steps: Step) -> int:

@@ -35,6 +35,11 @@ def lowest_like(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def highest_like(x: tl.tensor) -> tl.tensor:
+    return mirrored(lowest_like(x), tl.full([], 1, tl.int1))
+
+
+@triton.jit
 def mirrored(x: tl.tensor, is_mirrored: tl.tensor) -> tl.tensor:
     """In the reverse order where asked. Its own inverse."""
     if x.dtype.is_floating():

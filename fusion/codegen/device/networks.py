@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from fusion.codegen.device.arithmetic import greater, lesser, unsigned
-from fusion.codegen.device.keys import lowest_like, mirrored
+from fusion.codegen.device.keys import highest_like
 
 
 @triton.jit
@@ -34,7 +34,7 @@ def sorted_run(values: tl.tuple) -> tl.tuple:
         half: tl.constexpr = len(values) // 2
         return merged_runs(sorted_run(values[:half]), sorted_run(values[half:]))
     elif values[0].dtype.is_floating():
-        return (lesser(values[0], mirrored(lowest_like(values[0]), tl.full([], 1, tl.int1))),)
+        return (lesser(values[0], highest_like(values[0])),)
     else:
         return values
 
@@ -50,6 +50,20 @@ def of_rank(rank_and_values: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def taken_apart(tiles: tl.tuple) -> tl.tuple:
+    """Each column of these tiles."""
+    width: tl.constexpr = tiles[0].shape[1]
+    if width == 1:
+        return tiles
+    else:
+        halves = tiles[:0]
+        for i in tl.static_range(len(tiles)):
+            even, odd = tl.split(tl.reshape(tiles[i], [tiles[0].shape[0], width // 2, 2]))
+            halves = halves + (even, odd)
+        return taken_apart(halves)
+
+
+@triton.jit
 def joined(tiles: tl.tuple, count: tl.constexpr) -> tl.tensor:
     """`count` tiles along new last dims, which lie in registers. Missing ones rank last."""
     if count == 1:
@@ -59,9 +73,7 @@ def joined(tiles: tl.tuple, count: tl.constexpr) -> tl.tensor:
         if len(tiles) > 1:
             return tl.join(first, joined(tiles[1::2], count // 2))
         else:
-            return tl.join(
-                first, tl.full(first.shape, first.dtype.get_int_max_value(), first.dtype)
-            )
+            return tl.join(first, highest_like(first))
 
 
 @triton.jit

@@ -14,6 +14,7 @@ from fusion.codegen.device.folds import any_row, row_sum
 from fusion.codegen.device.keys import (
     distance,
     halfway_in_order,
+    highest_like,
     lowest_like,
     mirrored,
     moved,
@@ -42,12 +43,13 @@ def start_search(
     """
     least, most = sample[0], sample[0]
     for i in tl.static_range(1, len(sample)):
-        least, most = lesser(sample[i], least), greater(sample[i], most)
+        is_padding = sample[i] == highest_like(most)
+        least, most = lesser(sample[i], least), tl.where(is_padding, most, greater(sample[i], most))
     a, b = tl.reduce(least, axis, greater, keep_dims=len(least.shape) > 1), row_least(most, axis)
     lower, upper = lesser(a, b), greater(a, b)
-    low, zero = lowest_like(a), tl.zeros(a.shape, rank.dtype)
+    zero = tl.zeros(a.shape, rank.dtype)
     # Until a pass confirms `through`, it must not say that the answer is the greatest.
-    bracket = low, mirrored(low, zero == 0), zero, zero + tl.maximum(total, rank + 2)
+    bracket = lowest_like(a), highest_like(a), zero, zero + tl.maximum(total, rank + 2)
     size = (zero + total).to(tl.float32)
     goal = log_odds(rank.to(tl.float32) + 0.5, size)
     quartile: tl.constexpr = 1.585  # its log odds
@@ -124,7 +126,7 @@ def nearest_inside(
     """The element next to an end of the bracket. Mirroring lets rows take either end at once."""
     end = mirrored(end, is_high)
     if end.dtype.is_floating():
-        nearest = tl.full(row[0].shape, float("inf"), end.dtype)
+        nearest = highest_like(row[0])
         for i in tl.static_range(len(row)):
             x = mirrored(row[i], is_high)
             nearest = tl.where(x >= end, lesser(x, nearest), nearest)

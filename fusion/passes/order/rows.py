@@ -23,10 +23,7 @@ from frontend.ir import (
     walk,
 )
 from fusion.schedule.layout import Layouts
-
-# Up to this length a row's numbers are literals, so that a sorting network loses the comparisons
-# that a rank does not need. It holds a 7x7 window; a longer stack is stored.
-LONGEST_NETWORK = 64
+from fusion.schedule.tiles import LONGEST_NETWORK
 
 OfElement = Callable[[Node, Node], Node]  # takes elements, at 32 bits or more, and their positions
 
@@ -56,6 +53,7 @@ class Rows:
         return self.build.expand(node, tuple(map(max, sizes)))
 
     def number(self, value: int) -> Node:
+        """Given a literal, a sorting network loses the comparisons that its rank does not need."""
         if self.length <= LONGEST_NETWORK:
             return self.build.constant(value, self.counts_in)
         return self.build.leaf(Parameter(value), self.counts_in)
@@ -100,11 +98,13 @@ class Stack(Rows):
         value = self.build.map("of_rank", rank, *map(self.build.widen, self.layers))
         return self.build.expand(value, self.shape)
 
-    def element_at(self, position: Node, is_needed: Node) -> Node:
-        found = self.layers[0]
-        for at, x in enumerate(self.layers[1:], start=1):
-            found = self.build.map("where", self.build.compare("eq", position, at), x, found)
-        return found
+    def first_match(self, matches: Callable[[Node], Node]) -> tuple[Node, Node]:
+        """The element and its position. One must match."""
+        *others, found = ((x, self.number(at)) for at, x in enumerate(self.layers))
+        for x, at in reversed(others):
+            choose = partial(self.build.map, "where", matches(self.build.widen(x)))
+            found = choose(x, found[0]), choose(at, found[1])
+        return found[0], self.build.expand(found[1], self.shape)
 
 
 class RowMaker:

@@ -11,7 +11,7 @@ from frontend.dtypes import extremes
 from frontend.ir import Cat, Interpolation, Kth, Median, Node
 from frontend.shapes import with_size
 from fusion.passes.order import narrowing
-from fusion.passes.order.rows import Rows
+from fusion.passes.order.rows import Rows, Stack
 
 
 def value_of_statistic(rows: Rows, op: Median | Kth) -> Node:
@@ -63,6 +63,8 @@ def with_own_bits(rows: Rows, value: Node) -> tuple[Node, Node]:
         both_nan = build.map("bitwise_and", build.is_nan(x), build.is_nan(value))
         return build.map("bitwise_or", build.compare("eq", x, value), both_nan)
 
+    if isinstance(rows, Stack):
+        return rows.first_match(equals)
     is_zero = build.compare("eq", value, 0)
     if narrowing.is_long(rows):  # one more read at the most, which the position shares
         is_unsure = build.map("bitwise_or", build.is_nan(value), is_zero)
@@ -89,14 +91,16 @@ def _first(rows: Rows, matches: Callable[[Node], Node], is_needed: Node | None =
 
 def quantile(rows: Rows, fractions: Node, how: Interpolation, dtype: torch.dtype) -> Node:
     """Long rows take as many fractions at once as there is room for their candidates."""
-    build, total = rows.build, fractions.numel
+    build, total, last = rows.build, fractions.numel, len(rows.shape) - 1
     batch = narrowing.most_ranks(rows) if narrowing.is_long(rows) else total
-    results = []
+    results: list[Node] = []
     for start in range(0, total, batch):
         some = build.narrow(fractions, 0, start, min(batch, total - start))
-        shape = with_size(rows.shape, len(rows.shape) - 1, some.numel)
-        results.append(_quantile(replace(rows, shape=shape), some, how, dtype))
-    return build.apply(Cat(len(rows.shape) - 1), *results) if total > batch else results[0]
+        x, shape = rows.x, with_size(rows.shape, last, some.numel)
+        if results:  # as if it needed the batch before, so that it waits for that one's memory
+            x = build.map("where", build.is_nan(build.narrow(results[-1], last, 0, 1)), x, x)
+        results.append(_quantile(replace(rows, x=x, shape=shape), some, how, dtype))
+    return build.apply(Cat(last), *results) if total > batch else results[0]
 
 
 def _quantile(rows: Rows, fractions: Node, how: Interpolation, dtype: torch.dtype) -> Node:

@@ -7,14 +7,26 @@ import torch
 
 from frontend.builder import Builder
 from frontend.dtypes import SIGNED_OF_SIZE, extremes
-from frontend.ir import ArgExtreme, Gather, LibraryCall, Node, Pad, Reshape, Top, Unsqueeze
+from frontend.ir import (
+    ArgExtreme,
+    Gather,
+    LibraryCall,
+    Node,
+    Pad,
+    Parameter,
+    Reshape,
+    Top,
+    Unsqueeze,
+)
 from frontend.shapes import with_size
 from fusion.passes.order.rows import RowMaker, Rows, positions
 from fusion.passes.order.statistics import select
 from fusion.schedule.tiles import blocks, clamp, round_up
 
 LONGEST_SORTED = 4096  # in one kernel. Its code grows with the square of the length's logarithm.
-# One kernel sorts rows this short, or this few elements, faster than three cut them down.
+# Up to this k a network finds the least keys faster than a search and a scan do.
+FEW_RESULTS = 16
+# With few results, one kernel takes rows this short, or this few elements, faster than three.
 SHORT = 1024
 FEW = 2**20
 SHORTEST_GROUP_BYTES = 32  # so that the groups' least keys take little memory
@@ -30,70 +42,109 @@ def top_positions(node: Node, rows_of: RowMaker) -> Node:
     if node.op.descending:
         keys = build.map("bitwise_not", keys)
     rows = rows_of(replace(node, operands=(keys,)))
-    return build.cast(_least(rows, node.shape[dim]), node.dtype)
+    return build.cast(_least_in_order(rows, node.shape[dim]), node.dtype)
 
 
-def _least(rows: Rows, count: int) -> Node:
-    """The positions of the least keys, in order."""
+def _least_in_order(rows: Rows, count: int) -> Node:
+    """The positions of the `count` least keys."""
     build, (dim,), keys, length = rows.build, rows.dims, rows.x, rows.length
     position = positions(build, keys.shape, rows.dims)
     if count == 1:
         return build.apply(ArgExtreme(rows.dims, combine="minimum"), rows.values, position)
     group = _group_size(rows, count)
-    if length <= LONGEST_SORTED and (not group or length <= SHORT or keys.numel <= FEW):
+    is_quick = count <= FEW_RESULTS and (not group or length <= SHORT or keys.numel <= FEW)
+    if length <= LONGEST_SORTED and (is_quick or 8 * count > length):
         return _sorted(build, keys, position, dim, count, length)
-    if count == length:
-        return _library_order(build, keys, dim)
-    if group:
-        shape = with_size(keys.shape, dim, blocks(length, group) * group)
-        highest = build.constant(extremes(keys.dtype)[1], keys.dtype)
-        keys = Node(Pad((0,) * len(shape)), (keys, highest), keys.dtype, shape, build.origin)
-        position = _in_best_groups(replace(rows, x=keys), count, group)
+    if count == length or _tally_bits(count, length) > 63:
+        return build.narrow(_library_order(build, keys, dim), dim, 0, count)
+    if group and count <= FEW_RESULTS:
+        keys, position = _in_groups(rows, _least_in_order(_minima(rows, group), count), group)
     else:
-        position = _up_to_rank(rows, count)
-    candidates = build.apply(Gather(dim), keys, position, dtype=keys.dtype)
-    if candidates.shape[dim] <= LONGEST_SORTED:
-        return _sorted(build, candidates, position, dim, count, keys.shape[dim])
-    order = _library_order(build, candidates, dim)
+        position = _least(rows, count)
+        keys = build.apply(Gather(dim), keys, position, dtype=keys.dtype)
+    if keys.shape[dim] <= LONGEST_SORTED:
+        return _sorted(build, keys, position, dim, count, length + group)
+    order = _library_order(build, keys, dim)
     return build.apply(Gather(dim), position, order, dtype=position.dtype)
 
 
+def _least(rows: Rows, count: int) -> Node:
+    """The positions of the `count` least keys, in the order of the row."""
+    keys, position = rows.x, positions(rows.build, rows.x.shape, rows.dims)
+    if group := _group_size(rows, count):
+        keys, position = _in_groups(rows, _least(_minima(rows, group), count), group)
+    return _up_to_rank(replace(rows, x=keys), position, count)
+
+
 def _group_size(rows: Rows, count: int) -> int:
-    """0 where groups would not pay. At best there are as many of them as candidates."""
-    least, most = SHORTEST_GROUP_BYTES // rows.x.dtype.itemsize, LONGEST_SORTED // round_up(count)
+    """The least keys lie in as many groups of neighbours: those whose own least keys are least.
+
+    At best there are as many groups as candidates. 0 where groups would not pay.
+    """
+    least = SHORTEST_GROUP_BYTES // rows.x.dtype.itemsize
+    most = LONGEST_SORTED // round_up(count) if count <= FEW_RESULTS else rows.length
     size = clamp(round_up(math.isqrt(rows.length // count)), least, most)
-    return size if size <= most and 2 * count * size <= rows.length else 0
+    return size if size <= most and 4 * count * size <= rows.length else 0
 
 
-def _in_best_groups(rows: Rows, count: int, size: int) -> Node:
-    """The `count` least keys lie in the `count` groups of neighbours whose least keys are least."""
-    build, (dim,), shape = rows.build, rows.dims, rows.x.shape
-
-    def reshaped(node: Node, *sizes: int) -> Node:
-        new = (*shape[:dim], *sizes, *shape[dim + 1 :])
-        return Node(Reshape(), (node,), node.dtype, new, build.origin)
-
-    grouped = reshaped(rows.x, rows.length // size, size)
-    least = build.squeeze(build.reduce("minimum", grouped, (dim + 1,)), (dim + 1,))
-    best = build.cast(_least(replace(rows, x=least), count), rows.counts_in)
-    within = positions(build, with_size((1,) * len(grouped.shape), dim + 1, size), (dim + 1,))
-    starts = build.apply(Unsqueeze((dim + 1,)), build.map("mul", best, size))
-    return reshaped(build.map("add", starts, build.cast(within, starts.dtype)), count * size)
+def _padded(rows: Rows, size: int) -> Node:
+    """To whole groups."""
+    (dim,), keys = rows.dims, rows.x
+    shape = with_size(keys.shape, dim, blocks(rows.length, size) * size)
+    highest = rows.build.constant(extremes(keys.dtype)[1], keys.dtype)
+    return Node(Pad((0,) * len(shape)), (keys, highest), keys.dtype, shape, rows.build.origin)
 
 
-def _up_to_rank(rows: Rows, count: int) -> Node:
-    """The positions of the `count` least keys. Equal keys stay in order."""
+def _minima(rows: Rows, size: int) -> Rows:
     build, (dim,) = rows.build, rows.dims
+    grouped = _regrouped(rows, _padded(rows, size), blocks(rows.length, size), size)
+    return replace(rows, x=build.squeeze(build.reduce("minimum", grouped, (dim + 1,)), (dim + 1,)))
+
+
+def _in_groups(rows: Rows, groups: Node, size: int) -> tuple[Node, Node]:
+    """The keys that these groups hold, and their positions."""
+    build, (dim,) = rows.build, rows.dims
+    starts = build.map("mul", build.cast(groups, rows.counts_in), size)
+    starts = build.apply(Unsqueeze((dim + 1,)), starts)
+    within = positions(build, with_size(starts.shape, dim + 1, size), (dim + 1,))
+    position = build.map("add", starts, build.cast(within, starts.dtype))
+    position = _regrouped(rows, position, groups.shape[dim] * size)
+    return build.apply(Gather(dim), _padded(rows, size), position, dtype=rows.x.dtype), position
+
+
+def _regrouped(rows: Rows, node: Node, *sizes: int) -> Node:
+    """With these sizes in place of the rows' dim."""
+    (dim,), shape = rows.dims, rows.x.shape
+    new = (*shape[:dim], *sizes, *shape[dim + 1 :])
+    return Node(Reshape(), (node,), node.dtype, new, rows.build.origin)
+
+
+def _up_to_rank(rows: Rows, position: Node, count: int) -> Node:
+    """Keeps the positions of the `count` least keys. Of equal keys the first ones stay."""
+    build, (dim,), compare = rows.build, rows.dims, rows.build.compare
     (last,), _ = select(rows, lambda _: rows.number(count - 1))
-    lesser = rows.count(lambda x: build.compare("lt", x, last))
-    places = rows.number(rows.length)
-    for name, before in ("eq", lesser), ("lt", rows.number(0)):
-        # Ints are shared, and not flags, which are small enough to tempt the planner to store them.
-        ones = build.cast(build.compare(name, rows.values, last), rows.counts_in)
-        place = build.map("add", build.scan("add", ones, dim), build.map("sub", before, 1))
-        places = build.map("where", build.compare("ne", ones, 0), place, places)
-    position = build.expand(positions(build, rows.x.shape, rows.dims), rows.x.shape)
-    return build.scatter(position, places, build.compare("le", rows.values, last), dim, count)
+    room = build.map("sub", rows.number(count), rows.count(lambda x: compare("lt", x, last)))
+
+    # One scan tallies both: lesser keys in its low bits, and tied ones above them.
+    dtype = torch.int32 if _tally_bits(count, rows.length) < 32 else torch.int64
+    bits = build.leaf(Parameter(count.bit_length()), dtype)
+    unit = build.map("bitwise_left_shift", build.constant(1, dtype), bits)
+    is_tied, is_up_to = (compare(name, rows.values, last) for name in ("eq", "le"))
+    weight = build.map("where", is_tied, unit, build.cast(is_up_to, dtype))
+    tally = build.scan("add", weight, dim)
+    lesser = build.cast(build.map("bitwise_and", tally, build.map("sub", unit, 1)), room.dtype)
+    tied = build.cast(build.map("bitwise_right_shift", tally, bits), room.dtype)
+
+    # The planner would store a flag with two users, or a scan that it meets before `room`.
+    stays = build.map(
+        "where", compare("ge", room, tied), *(compare(n, weight, 1) for n in ("ge", "eq"))
+    )
+    place = build.map("add", build.map("sub", lesser, 1), build.map("minimum", tied, room))
+    return build.scatter(build.expand(position, rows.x.shape), place, stays, dim, count)
+
+
+def _tally_bits(count: int, length: int) -> int:
+    return count.bit_length() + length.bit_length()
 
 
 def _sorted(build: Builder, keys: Node, position: Node, dim: int, count: int, limit: int) -> Node:
