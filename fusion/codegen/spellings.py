@@ -62,6 +62,7 @@ SPELLINGS = {
     **{name: Spelling(f"libdevice.{name}({{0}})") for name in _LIBDEVICE},
     "exp_fast": Spelling("fast_exp({0})"),
     "sigmoid_fast": Spelling("fast_sigmoid({0})"),
+    "div_zeros": Spelling("divide_zeros({all})"),
     "div_fast": Spelling("{0} / {1}"),
     "add": Spelling("{0} + {1}", bool="{0} | {1}"),
     "sub": Spelling("{0} - {1}"),
@@ -72,9 +73,7 @@ SPELLINGS = {
         float="tl.fma({all})",
         complex="complex_multiply_add({all})",
     ),
-    "div": Spelling(
-        "{0} // nonzero({1})", float="divide_data({all})", complex="complex_divide({all})"
-    ),
+    "div": Spelling("{0} // nonzero({1})", float="divide({all})", complex="complex_divide({all})"),
     "floor_divide": Spelling("floor_divide({all})"),
     "fmod": Spelling("truncated_rest({all})"),
     "remainder": Spelling("floored_rest({all})"),

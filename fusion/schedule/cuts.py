@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import torch
+
 from frontend.ir import (
     Cat,
     Fold,
@@ -81,6 +83,8 @@ def _count_reshapes(path: Sequence[Node]) -> int:
 
 
 def _is_costly(node: Node, cone: _Cone) -> bool:
+    if node.dtype == torch.bool:  # its users mostly read what it was compared from anyway
+        return False
     members = {each for each, _ in cone}
     leaves = (each for each in members if members.isdisjoint(each.operands))
     bytes_read = sum(leaf.numel * leaf.dtype.itemsize for leaf in leaves if leaf.op != Iota())

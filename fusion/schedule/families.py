@@ -71,10 +71,10 @@ def one_row_a_thread(work: Work, warps: int, rows: int = 1) -> Tiles:
     return Tiles(WARP * warps * rows, 1, warps, work.reduced)
 
 
-def crowded(work: Work, tiles: Tiles, spare: int = SPARE_REGISTERS) -> Tiles:
+def crowded(work: Work, tiles: Tiles, needed: int = 0) -> Tiles:
     """Resident rows with few registers to spare, so that more programs share a multiprocessor."""
     threads = WARP * tiles.warps
-    programs = max(REGISTERS // threads // (tiles.words(work) + spare), 1)
+    programs = max(REGISTERS // threads // (needed or tiles.words(work) + SPARE_REGISTERS), 1)
     registers = REGISTERS // threads // programs // 8 * 8
     return replace(tiles, registers=min(registers, MOST_REGISTERS_A_THREAD))
 

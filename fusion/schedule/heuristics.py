@@ -136,7 +136,7 @@ def _resident(work: Work, card: Card) -> Tiles:
     share = elements // threads  # small inputs wait for latency, so they spread thin
     lanes = _lanes(work, clamp(share, min(work.vector, 8), most), peels)
     # A card starts a program in 0.6 ns, so each must have several KB to move.
-    is_short = work.is_aligned and work.reduced <= 8 * lanes <= 8 * WARP
+    is_short = work.reduced <= (8 if work.is_aligned else 4) * lanes and lanes <= WARP
     rows = 2 if is_short and share >= 16 else 1
     tiles = families.resident_rows(work, lanes, 4 if lanes <= WARP else 1, peels, rows)
     # Layer norm of 4096x12288 bfloat16: 53 with 80 registers and so three programs, 61 with 86.

@@ -3,6 +3,7 @@
 The numbers were fitted on an H200 with Triton 3.6. Times are µs, for 2**25 float32 elements.
 """
 
+from dataclasses import replace
 
 from fusion.schedule import families
 from fusion.schedule.cards import Card
@@ -19,22 +20,25 @@ from fusion.schedule.tiles import (
 from fusion.schedule.work import Work
 
 MAX_WARPS = 32
+# Triton's time to compile grows with the square of a kernel's loads.
 MAX_PIECES = 16
+MAX_NETWORK_STEPS = 3600
 
 
 def selection_tiles(work: Work, card: Card) -> Tiles:
     words = blocks(work.itemsize, 4)
     if work.sorts:
         return searched(work, _sorting_lanes(work, card))
-    together = work.reduced * min(round_up(work.columns), SECTOR_WORDS)
-    if work.is_backup or together > longest_selection(work.itemsize):
+    if work.is_backup or work.reduced * _side_by_side(work) > longest_selection(work.itemsize):
         return _looped(work)
     if fits_a_network(work):
-        return network(work, 2)
+        # A card starts a program in 0.6 ns. Rows of 3 take 107 on two warps, and 72 on four.
+        return network(work, min(round_up(blocks(72, work.reduced * work.read_bytes or 1)), 4))
     # Each pass costs a thread about 150 instructions beside its two for each element. Rows of
     # 16384 take 58 with 64 elements a thread and 93 with 32; of 1024, 49 with 32 and 52 with 64.
+    words = max(work.held - (work.vector > 4), words)  # a narrow input stays packed
     few, many = (round_up(blocks(work.reduced * words, each)) for each in (72, 40))
-    return searched(work, few if work.columns > 1 or many > WARP else many)
+    return searched(work, few if many * _side_by_side(work) > WARP else many)
 
 
 def _sorting_lanes(work: Work, card: Card) -> int:
@@ -47,7 +51,7 @@ def _sorting_lanes(work: Work, card: Card) -> int:
 def fits_a_network(work: Work) -> bool:
     pieces = work.reduced // _run(work)
     is_short = work.reduced * blocks(work.itemsize, 4) <= LONGEST_NETWORK
-    return is_short and not work.sorts and pieces <= families.most_pieces(work.steps, pieces)
+    return is_short and not work.sorts and pieces * work.steps <= MAX_NETWORK_STEPS
 
 
 def network(work: Work, warps: int) -> Tiles:
@@ -62,25 +66,33 @@ def _run(work: Work) -> int:
     return families.unit(work, False) if is_whole else 1
 
 
-def searched(work: Work, lanes: int, warps: int = 1) -> Tiles:
-    """`lanes` threads share a resident row."""
-    is_columns = work.columns > 1
-    fewest = min(round_up(work.columns), SECTOR_WORDS) if is_columns else 1
-    if not is_columns and not work.is_aligned:
-        lanes = max(lanes, 2)
-    lanes = min(lanes, MAX_WARPS * WARP // fewest)
+def searched(work: Work, lanes: int) -> Tiles:
+    """`lanes` threads share a resident row, and rows share a warp."""
+    is_columns, fewest = work.columns > 1, _side_by_side(work)
     unit = 1 if is_columns else families.unit(work, False)
-    pieces = families.most_pieces(work.steps, MAX_PIECES)
+    # Triton lays threads along a row first, and each thread should stay within one row.
+    is_shared = not is_columns and lanes < WARP
+    pieces = families.most_pieces(work.steps // (1 + is_shared), MAX_PIECES * (1 + is_shared))
+    lanes = min(lanes, MAX_WARPS * WARP // fewest)
     tile = max(lanes * unit, round_up(blocks(work.reduced, pieces)), 2)
-    rows = min(max(WARP * warps // lanes, fewest), round_up(work.kept))
-    warps = blocks(rows * lanes, WARP)
-    tiles = Tiles(rows, tile, warps, blocks(work.reduced, tile), is_scalar=is_columns)
-    if work.sorts:
+    lanes = clamp(tile // unit, 1, WARP) if is_shared else lanes
+    rows = min(max(WARP // lanes, fewest), round_up(work.kept))
+    tiles = Tiles(rows, tile, blocks(rows * lanes, WARP), blocks(work.reduced, tile))
+    tiles = replace(tiles, is_scalar=is_columns)
+    if work.sorts or work.scans:
         return tiles
-    # Rows that share a tile keep their search in each thread's registers.
-    return families.crowded(work, tiles, spare=32 if rows == 1 else 56)
+    # Passes read one copy of a row, so half of any other may spill. Rows of 4096 take 46 with 96
+    # registers, and 56 with the compiler's 135. Masks and a search in each thread need more.
+    searched_words = tiles.words(replace(work, held=blocks(work.itemsize, 4)))
+    spare = 32 if rows == 1 and work.is_aligned else 56
+    return families.crowded(work, tiles, (searched_words + tiles.words(work)) // 2 + spare)
+
+
+def _side_by_side(work: Work) -> int:
+    """The fewest rows in a tile."""
+    return min(round_up(work.columns), SECTOR_WORDS)
 
 
 def _looped(work: Work) -> Tiles:
-    width = min(round_up(work.columns), SECTOR_WORDS)
+    width = _side_by_side(work)
     return Tiles(width, MAX_WARPS * WARP * 4 // width, MAX_WARPS, 2)

@@ -210,21 +210,23 @@ def _has_only_first_scans(body: Body) -> bool:
 def _held(body: Body) -> int:
     """The most 32-bit values of one element that must outlive a fold."""
     # Crossed kernels also hold the rows that are loaded ahead.
-    most, computed = 1 + bool(body.crossed), set[Step]()
-    for at, sweep in enumerate(body.sweeps[1:]):
-        computed.update(body.sweeps[at].steps)
-        new = [step for step in sweep.steps if step not in computed]
-        used = {x for step in [*new, *sweep.folds, *sweep.crossed] for x in step.operands}
-        used |= {store.value for store in sweep.stores}
-        most = max(
-            most, _words(*{_source(x) for x in used & computed if not isinstance(x.op, Linear)})
-        )
-    return most + _words(*body.crossed)
+    born: dict[Step, int] = {}
+    last_use: dict[Step, int] = {}
+    for at, sweep in enumerate(body.sweeps):
+        new = [step for step in sweep.steps if step not in born]
+        born |= dict.fromkeys(new, at)
+        used = [x for step in [*new, *sweep.folds, *sweep.crossed] for x in step.operands]
+        used += [store.value for store in sweep.stores]
+        last_use |= dict.fromkeys(map(_source, used), at)
+    spans = [(x, born[x], end) for x, end in last_use.items() if x in born]
+    spans = [span for span in spans if not isinstance(span[0].op, Linear)]
+    live = ([x for x, start, end in spans if start < at <= end] for at in range(len(body.sweeps)))
+    return max([1 + bool(body.crossed), *(_words(*each) for each in live)]) + _words(*body.crossed)
 
 
 def _source(step: Step) -> Step:
-    """A value's bits and its absolute value take no register of their own."""
-    return _source(step.operands[0]) if step.op in (Map("bitcast"), Map("abs")) else step
+    """A value's bits take no register of their own."""
+    return step.operands[0] if step.op == Map("bitcast") else step
 
 
 def _words(*steps: Step) -> int:

@@ -51,14 +51,10 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def divide_data(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Data holds zeros, for which `divide` takes a slow path, and the approximate one is exact."""
-    if a.dtype == tl.float32:
-        is_plain = (a != 0) & (b != 0)
-        exact = divide(tl.where(is_plain, a, 1.0), tl.where(b != 0, b, 1.0))
-        return tl.where(is_plain, exact, a / b)
-    else:
-        return a / b
+def divide_zeros(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """A zero sends `divide` down a slow path, while the approximate division gets it exactly."""
+    is_plain = (a != 0) & (b != 0)
+    return tl.where(is_plain, divide(tl.where(is_plain, a, 1.0), tl.where(b != 0, b, 1.0)), a / b)
 
 
 @triton.jit

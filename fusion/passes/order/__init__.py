@@ -2,8 +2,22 @@
 
 from dataclasses import replace
 
+import torch
+
 from frontend.builder import Builder
-from frontend.ir import ArgExtreme, Graph, Kth, Locate, Median, Node, Quantile, Top, rewrite
+from frontend.ir import (
+    ArgExtreme,
+    Expand,
+    Graph,
+    Kth,
+    Locate,
+    Map,
+    Median,
+    Node,
+    Quantile,
+    Top,
+    rewrite,
+)
 from fusion.passes.order.rows import RowMaker, positions
 from fusion.passes.order.statistics import (
     quantile,
@@ -40,4 +54,21 @@ def lower_order_statistics(graph: Graph, layouts: Layouts) -> Graph:
                 return build.cast(counted, node.dtype)
         return node
 
-    return rewrite(graph, lowered)
+    return rewrite(_expecting_zeros(graph), lowered)
+
+
+def _expecting_zeros(graph: Graph) -> Graph:
+    """Ties make a median's deviations and a spread exactly zero, which slows a plain division."""
+    spreads: set[Node] = set()
+
+    def marked(node: Node) -> Node:
+        is_derived = any(
+            x in spreads and (x.numel >= node.numel or node.op == Expand()) for x in node.operands
+        )
+        if node.op == Map("div") and node.dtype == torch.float32 and node.operands[1] in spreads:
+            node = replace(node, op=Map("div_zeros"))
+        if is_derived or isinstance(node.op, Median | Kth | Quantile):
+            spreads.add(node)
+        return node
+
+    return rewrite(graph, marked)

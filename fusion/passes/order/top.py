@@ -21,13 +21,16 @@ from frontend.ir import (
 from frontend.shapes import with_size
 from fusion.passes.order.rows import RowMaker, Rows, positions
 from fusion.passes.order.statistics import select
+from fusion.schedule.layout import VECTOR_BYTES
 from fusion.schedule.tiles import blocks, clamp, round_up
 
-LONGEST_SORTED = 4096  # in one kernel. Its code grows with the square of the length's logarithm.
+# The row and the results that one kernel sorts. With more, its code outgrows the instruction cache.
+LONGEST_SORTED = 4096
+MOST_RESULTS = 2048
 # Up to this k a network finds the least keys faster than a search and a scan do.
-FEW_RESULTS = 16
-# With few results, one kernel takes rows this short, or this few elements, faster than three.
-SHORT = 1024
+FEW_RESULTS = 32
+# One kernel is faster than three up to this k times the row's length, or this many elements.
+SHORT = 8192
 FEW = 2**20
 SHORTEST_GROUP_BYTES = 32  # so that the groups' least keys take little memory
 
@@ -52,8 +55,9 @@ def _least_in_order(rows: Rows, count: int) -> Node:
     if count == 1:
         return build.apply(ArgExtreme(rows.dims, combine="minimum"), rows.values, position)
     group = _group_size(rows, count)
-    is_quick = count <= FEW_RESULTS and (not group or length <= SHORT or keys.numel <= FEW)
-    if length <= LONGEST_SORTED and (is_quick or 8 * count > length):
+    is_quick = count <= FEW_RESULTS and (not group or length * count <= SHORT or keys.numel <= FEW)
+    fits = count <= MOST_RESULTS
+    if fits and length <= LONGEST_SORTED and (is_quick or 8 * count > length):
         return _sorted(build, keys, position, dim, count, length)
     if count == length or _tally_bits(count, length) > 63:
         return build.narrow(_library_order(build, keys, dim), dim, 0, count)
@@ -62,8 +66,8 @@ def _least_in_order(rows: Rows, count: int) -> Node:
     else:
         position = _least(rows, count)
         keys = build.apply(Gather(dim), keys, position, dtype=keys.dtype)
-    if keys.shape[dim] <= LONGEST_SORTED:
-        return _sorted(build, keys, position, dim, count, length + group)
+    if fits and keys.shape[dim] <= LONGEST_SORTED:
+        return _sorted(build, keys, position, dim, count, length + group * VECTOR_BYTES)
     order = _library_order(build, keys, dim)
     return build.apply(Gather(dim), position, order, dtype=position.dtype)
 
@@ -88,16 +92,17 @@ def _group_size(rows: Rows, count: int) -> int:
 
 
 def _padded(rows: Rows, size: int) -> Node:
-    """To whole groups."""
+    """To whole groups, whose least keys then fill whole accesses."""
     (dim,), keys = rows.dims, rows.x
-    shape = with_size(keys.shape, dim, blocks(rows.length, size) * size)
+    unit = size * VECTOR_BYTES // keys.dtype.itemsize
+    shape = with_size(keys.shape, dim, blocks(rows.length, unit) * unit)
     highest = rows.build.constant(extremes(keys.dtype)[1], keys.dtype)
     return Node(Pad((0,) * len(shape)), (keys, highest), keys.dtype, shape, rows.build.origin)
 
 
 def _minima(rows: Rows, size: int) -> Rows:
-    build, (dim,) = rows.build, rows.dims
-    grouped = _regrouped(rows, _padded(rows, size), blocks(rows.length, size), size)
+    build, (dim,), padded = rows.build, rows.dims, _padded(rows, size)
+    grouped = _regrouped(rows, padded, padded.shape[dim] // size, size)
     return replace(rows, x=build.squeeze(build.reduce("minimum", grouped, (dim + 1,)), (dim + 1,)))
 
 
@@ -129,16 +134,13 @@ def _up_to_rank(rows: Rows, position: Node, count: int) -> Node:
     dtype = torch.int32 if _tally_bits(count, rows.length) < 32 else torch.int64
     bits = build.leaf(Parameter(count.bit_length()), dtype)
     unit = build.map("bitwise_left_shift", build.constant(1, dtype), bits)
-    is_tied, is_up_to = (compare(name, rows.values, last) for name in ("eq", "le"))
-    weight = build.map("where", is_tied, unit, build.cast(is_up_to, dtype))
-    tally = build.scan("add", weight, dim)
+    is_less, is_tied = (compare(name, rows.values, last) for name in ("lt", "eq"))
+    tally = build.scan("add", build.map("where", is_tied, unit, build.cast(is_less, dtype)), dim)
     lesser = build.cast(build.map("bitwise_and", tally, build.map("sub", unit, 1)), room.dtype)
     tied = build.cast(build.map("bitwise_right_shift", tally, bits), room.dtype)
 
-    # The planner would store a flag with two users, or a scan that it meets before `room`.
-    stays = build.map(
-        "where", compare("ge", room, tied), *(compare(n, weight, 1) for n in ("ge", "eq"))
-    )
+    # `room` comes first, so that the planner puts the scan after it, and in the scatter's kernel.
+    stays = build.map("where", is_tied, compare("ge", room, tied), is_less)
     place = build.map("add", build.map("sub", lesser, 1), build.map("minimum", tied, room))
     return build.scatter(build.expand(position, rows.x.shape), place, stays, dim, count)
 
