@@ -183,14 +183,18 @@ def test_runs_on_the_current_stream():
 
 
 def test_cuda_graphs_capture_a_call():
+    def build(fd, x):
+        return fd.ops.median(x), fd.ops.topk(x, 100).values, fd.ops.sort(x).values
+
     x = torch.zeros(100_000, device="cuda")
-    fd, graph = define(lambda fd, x: fd.ops.median(x), [x]), torch.cuda.CUDAGraph()
+    fd, graph = define(build, [x]), torch.cuda.CUDAGraph()
     fd.execute([x])
     with torch.cuda.graph(graph):
-        (result,) = fd.execute([x])
-    x.normal_()
-    graph.replay()
-    assert result == x.median()
+        results = fd.execute([x])
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert all(map(torch.equal, results, [x.median(), x.topk(100).values, x.sort().values]))
 
 
 def test_devices_and_back_ends_must_agree():

@@ -24,15 +24,16 @@ def check_bounds(monkeypatch):
         ]
         launch(self, values)
 
-    def checked(name, mask_position):
+    def checked(name, mask_position, first=0):
         access = getattr(InterpreterBuilder, name)
 
-        def check_then_access(builder, pointers, *rest):
+        def check_then_access(builder, *arguments):
+            pointers, *rest = arguments[first:]
             mask = np.broadcast_to(rest[mask_position].data, pointers.data.shape).astype(bool)
             if (live := pointers.data[mask]).size:
                 low, high = int(live.min()), int(live.max())
                 assert any(start <= low and high < end for start, end in current.ranges), name
-            return access(builder, pointers, *rest)
+            return access(builder, *arguments)
 
         monkeypatch.setattr(InterpreterBuilder, name, check_then_access)
 
@@ -40,3 +41,4 @@ def check_bounds(monkeypatch):
     monkeypatch.setattr(InterpretedLaunch, "__call__", launch_with_ranges)
     checked("create_masked_load", 0)
     checked("create_masked_store", 1)
+    checked("create_atomic_rmw", 1, 1)

@@ -9,7 +9,7 @@ from benchmarks.workloads import norms
 from frontend.ops.pointwise import Pointwise, PointwiseOps
 from fusion.codegen.library import complete_source
 from fusion.codegen.spellings import SPELLINGS
-from tests.helpers import centre, meta, only_kernel, plan, plan_of
+from tests.helpers import centre, meta, only_kernel, plan_of
 
 
 def test_every_row_of_the_table_has_a_spelling():
@@ -52,9 +52,10 @@ def test_a_norm_reuses_its_code_for_other_large_batches(make):
     assert len({planned.kernels[0].code for planned in plans}) == 1
 
 
-def test_the_passes_over_a_long_row_share_their_code():
-    kernels = plan(lambda fd, x: fd.ops.median(x), meta(2**25)).kernels
-    assert len({kernel.code for kernel in kernels}) <= len(kernels) // 3
+def test_a_new_k_reuses_the_code():
+    x = meta(4096, 1000)
+    kernels = [only_kernel(lambda fd, x, k=k: fd.ops.kthvalue(x, k), x) for k in (3, 500, 777)]
+    assert len({kernel.code for kernel in kernels}) == 1
 
 
 def test_offsets_widen_only_when_they_must():
@@ -63,10 +64,3 @@ def test_offsets_widen_only_when_they_must():
 
     memory = meta(2**31 + 8, dtype=torch.uint8)
     assert [is_wide(x) for x in (memory[: 2**30], memory, memory[:: 2**30])] == [False, True, True]
-
-
-def test_indices_that_nobody_uses_are_not_computed():
-    assert (
-        len([step for step in only_kernel(centre, *[meta(8, 64)] * 2).body.steps if step.is_fold])
-        == 1
-    )

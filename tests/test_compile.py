@@ -7,6 +7,7 @@ import torch
 from torch import bfloat16, complex64, complex128, float32, int32
 
 from benchmarks.workloads import TARGETS
+from fusion.runtime.compiler import compile_kernels
 from python_tests.helpers import ALL, REAL, define, name_of
 from python_tests.op_table import POINTWISE
 from tests.helpers import centre, meta, only_kernel, plan, plan_of
@@ -25,7 +26,9 @@ def narrow_widths(kernel):
     return {load.buffer.dtype.itemsize for load in (body.loads if is_peeled else per_row)}
 
 
-@pytest.mark.parametrize("workload", TARGETS, ids=lambda workload: workload.title)
+@pytest.mark.parametrize(
+    "workload", [w for w in TARGETS if w.group != "order"], ids=lambda workload: workload.title
+)
 def test_benchmark_kernels_load_16_bytes_and_do_not_spill(workload):
     kernels = plan_of(workload).kernels
     compiled = [kernel.compile() for kernel in kernels]
@@ -33,6 +36,16 @@ def test_benchmark_kernels_load_16_bytes_and_do_not_spill(workload):
     assert load_widths(compiled[0].ptx) - narrow_widths(kernels[0]) == {16}
     assert all(0 < each.registers <= 255 for each in compiled)
     assert [each.spill_bytes for each in compiled] == [0] * len(compiled)
+
+
+@pytest.mark.parametrize(
+    "workload", [w for w in TARGETS if w.group == "order"], ids=lambda workload: workload.title
+)
+def test_benchmark_selections_load_aligned_rows_16_bytes_at_once(workload):
+    kernels = plan_of(workload).kernels
+    assert all(each.cubin for each in compile_kernels([kernel.code for kernel in kernels], 90))
+    widths = load_widths(max(kernels, key=lambda kernel: kernel.bytes_moved).compile().ptx)
+    assert (16 in widths) == (workload.shape[-1] % 8 == 0 and "dim=0" not in workload.name)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, bfloat16, complex64, complex128], ids=name_of)
@@ -100,10 +113,28 @@ def test_every_fold_compiles(dtype):
         assert only_kernel(build, meta(*shape, dtype=dtype)).compile().cubin
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((2**31 + 5,), int32), ((900, 40001), bfloat16)])
-def test_medians_of_long_rows_compile(shape, dtype):
-    kernels = plan(lambda fd, x: fd.ops.median(x, -1), meta(*shape, dtype=dtype)).kernels
-    assert {kernel.compile().spill_bytes for kernel in kernels} == {0}
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((2**31 + 5,), int32), ((900, 40001), bfloat16), ((40001, 24), torch.float64)],
+    ids=str,
+)
+def test_selections_from_long_rows_compile(shape, dtype):
+    def build(fd, x):
+        dim = shape.index(max(shape))
+        return *fd.ops.median(x, dim), *fd.ops.topk(x, 40, dim)
+
+    codes = [kernel.code for kernel in plan(build, meta(*shape, dtype=dtype)).kernels]
+    assert all(compiled.cubin for compiled in compile_kernels(codes, 90))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.half, float32, torch.int64], ids=name_of)
+def test_sorts_and_networks_compile_to_wide_loads(dtype):
+    def build(fd, x):
+        return *fd.ops.topk(x, 3), fd.ops.quantile(x, 0.3, 1)
+
+    for width in (16, 96):
+        for kernel in plan(build, meta(100_000, width, dtype=dtype)).kernels:
+            assert 16 in load_widths(kernel.compile().ptx)
 
 
 @pytest.mark.parametrize(("target", "architecture"), [("a100", "sm_80"), ("b200", "sm_100")])

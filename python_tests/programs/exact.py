@@ -201,6 +201,31 @@ def any_scan(graph, x):
     return graph.emit(name, x, dim, gives=_narrowed(array, x))
 
 
+def any_order_statistic(graph, x):
+    name = graph.rng.choice(["topk", "topk", "sort", "kthvalue", "quantile"])
+    dim, flag, array = graph.some_dims(x)[0], graph.chance(0.5), np.asarray(x.array)
+    require(x.size and x.dtype not in COMPLEX)
+    wide = np.asarray(_as(x, widened(x.dtype)))
+    keys = np.unique(wide, return_inverse=True)[1].reshape(x.shape)  # NaNs are equal, and greatest
+    k = graph.rng.randint(1, min(x.shape[dim], graph.rng.choice([3, 40, 5000])))
+    if name in ("topk", "sort"):
+        order = np.argsort(-keys if flag else keys, dim, stable=True)
+        order = order.take(range(k), dim) if name == "topk" else order
+        arrays = np.take_along_axis(array, order, dim), order
+        return graph.rng.choice(
+            graph.emit(name, x, *[k][: name == "topk"], dim, flag, gives=arrays)
+        )
+    first = (keys == np.sort(keys, dim).take([k - 1], dim)).argmax(dim, keepdims=True)
+    arrays = np.take_along_axis(array, first, dim), first
+    if name == "quantile":
+        require(x.dtype == torch.float32)
+        value = np.where(np.isnan(array).any(dim, keepdims=True), np.nan, arrays[0] + 0)
+        q = (k - 1) / max(x.shape[dim] - 1, 1)
+        return graph.emit(name, x, q, dim, True, "nearest", gives=value)
+    arrays = arrays if flag else tuple(each.squeeze(dim) for each in arrays)
+    return graph.rng.choice(graph.emit(name, x, k, dim, flag, gives=arrays))
+
+
 def is_telling(x):
     """A value that is mostly NaN, or one number, would hide the faults that led to it."""
     array = np.asarray(x.array).ravel()
@@ -208,3 +233,4 @@ def is_telling(x):
 
 
 MOVES = {unary: 4, with_number: 2, any_cast: 3, with_factory: 3, any_reduction: 4, any_scan: 4}
+MOVES[any_order_statistic] = 3
