@@ -1,6 +1,7 @@
 """Declaring, promoting, executing and explaining, and the errors of each."""
 
 import operator
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -337,6 +338,16 @@ x = torch.tensor([3.0, 1.0, 2.0])
 print(fd.execute([x])[0].item(), len(fd.explain([x]).kernels))
 """
     assert python("-c", script) == "2.0 1\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["robust_normalisation", "temporal_median", "median_filter", "expert_routing"]
+)
+def test_examples_are_one_kernel_and_check_themselves(name, capsys):
+    runpy.run_module(f"examples.{name}", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.startswith("1 kernel for")
+    assert printed.endswith("The result matches torch.\n")
 
 
 def test_quick_start():

@@ -11,7 +11,7 @@ from conftest import shorten_long_rows
 from fusion import FusionError
 from fusion.passes.order import narrowing
 from fusion.runtime import torch_order
-from fusion.schedule import heuristics
+from fusion.schedule import heuristics, selections
 from fusion.schedule.tiles import Tiles
 from python_tests import order_references as references
 from python_tests.helpers import (
@@ -34,6 +34,7 @@ INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 # The length that reaches each method, and the tiles of a selection there.
 METHODS = {
     "network": (11, None),
+    "network in runs": (40, None),
     "several rows a tile": (70, None),
     "one row a tile": (300, Tiles(1, 64, pieces=8)),
     "looped": (150, Tiles(32, 16, pieces=2)),
@@ -57,6 +58,7 @@ def length(request, monkeypatch):
         return default(work, card)
 
     monkeypatch.setattr(heuristics, "choose_tiles", choose)
+    monkeypatch.setattr(selections, "FEW_ROWS", 0)
     if size >= 200 and not wish:
         shorten_long_rows(monkeypatch, 64)
     if request.param == "missed bracket":

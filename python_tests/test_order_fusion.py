@@ -134,6 +134,15 @@ def test_rows_that_need_a_sorts_results_take_a_second_kernel():
     assert len(plan(build, x).kernels) == 2
 
 
+def test_folds_of_the_sorted_values_of_an_expanded_row():
+    def build(fd, x):
+        best = fd.ops.topk(x, 3).values
+        return fd.ops.sum(best, 1), *fd.ops.median(best, 1)
+
+    x = random_tensor((4, 1), torch.int64)
+    check(build, [x.expand(4, 20)], [3 * x[:, 0], x[:, 0], 0 * x[:, 0]])
+
+
 def test_sorting_and_centring_in_place(schedule):
     x = random_tensor((5, 90), torch.float32)
     expected = x.sort().values

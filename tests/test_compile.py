@@ -137,6 +137,11 @@ def test_sorts_and_networks_compile_to_wide_loads(dtype):
             assert 16 in load_widths(kernel.compile().ptx)
 
 
+def test_a_median_and_a_topk_of_expanded_rows_compile():
+    x = meta(1, 11).expand(3, 11)
+    assert only_kernel(lambda fd, x: [*fd.ops.median(x, 1), *fd.ops.topk(x, 3)], x).compile().cubin
+
+
 @pytest.mark.parametrize(("target", "architecture"), [("a100", "sm_80"), ("b200", "sm_100")])
 def test_other_cards(target, architecture):
     inputs = [meta(64, 1024, dtype=float32)] * 2

@@ -61,7 +61,7 @@ class RowWriter:
             skips = bool(pieces) or all(fold.selects or fold.is_skippable for fold in sweep.folds)
             apart = [fold for fold in sweep.folds if fold.selects or (skips and fold.is_skippable)]
             for fold in apart:
-                write = self._write_if_needed if fold.is_skippable else self._write_fold
+                write = self._write_if_needed if self._is_worth_a_branch(fold) else self._write_fold
                 write(level, fold, pieces)
             rest = body.sweep_for(
                 [f for f in sweep.folds if f not in apart], sweep.crossed, sweep.stores
@@ -110,6 +110,13 @@ class RowWriter:
             self._text.known[fold] = self._selections.resident(fold, pieces)
         else:
             self._text.known[fold] = self._selections.looped(fold, write_sweep)
+
+    def _is_worth_a_branch(self, fold: Step) -> bool:
+        """Triton 3.6 repeats small loads in other layouts, and can then fail on the branch."""
+        nest, steps = self._nest, self._body.sweep_for([fold]).steps
+        is_full = math.prod(loop.tile for loop in nest.tiled) >= WARP * nest.warps
+        is_full &= any(isinstance(x.op, Access) and self._steps.fills_tile(x) for x in steps)
+        return fold.is_skippable and (is_full or fold.selects)
 
     def _write_if_needed(self, level: int, fold: Step, pieces: Sequence[Scope]) -> None:
         """What the branch computes stays in copies of the tiles' scopes."""
@@ -223,7 +230,7 @@ class RowWriter:
 
     def _read_once(self) -> dict[Access, str]:
         """An H200 writes rows 3% faster when the stores leave its cache before the loads do."""
-        loads = self._body.loads if self._body.sweeps[-1].stores else ()
+        loads = self._body.loads if self._body.sweeps[-1].stores and not self._body.tickets else ()
         return dict.fromkeys(filter(self._is_streamed, loads), "evict_last")
 
     def _is_streamed(self, access: Access) -> bool:

@@ -15,6 +15,9 @@ from fusion.schedule.body import Accumulate, Accumulator, Numbering, Step, make_
 from fusion.schedule.nest import Loop
 from fusion.schedule.tiles import WARP, clamp, round_up
 
+# For a first guess. Eight rows of 65 then take 6 passes together, and 16 with four places.
+SAMPLED_PLACES = 64
+
 # Writes a loop over the row for these folds. Unless it finishes them, each lane keeps its state.
 WriteSweep = Callable[[Sequence[Step], bool], dict[Step, FoldWriter]]
 
@@ -30,13 +33,10 @@ class SelectionWriter:
         (rank,), (total,) = map(self._steps.value, fold.operands[1:3])
         if self._loop.tile == 1:
             return self._text.assign("t", f"of_rank({_tuple([rank, *row])})")
-        if self._steps.nest.has_a_row_a_thread:
-            return self._text.assign("t", f"of_rank(({rank},) + taken_apart({_tuple(row)}))")
-        # With so many tiles, one place in a tile has them all in the top or the bottom quarter.
-        whole = row if self._loop.is_exact or len(row) < 3 else row[:-1]
-        count = min(max(self._loop.tile.bit_length() // 2, 2), len(whole))
-        sample = [whole[at * (len(whole) - 1) // max(count - 1, 1)] for at in range(count)]
-        arguments = f"{_tuple(row)}, {_tuple(sample)}, {rank}, {total}, {self._axis}"
+        if self._steps.nest.is_network:
+            values = f"taken_apart({_tuple(row)}, {self._axis})"
+            return self._text.assign("t", f"of_rank(({rank},) + {values})")
+        arguments = f"{_tuple(row)}, {self._sample(row)}, {rank}, {total}, {self._axis}"
         return self._text.assign("t", f"value_of_rank({arguments})")
 
     def looped(self, fold: Step, write_sweep: WriteSweep) -> Parts:
@@ -60,7 +60,7 @@ class SelectionWriter:
         )
         sample = [writer.lanes[0] for writer in write_sweep(ends, False).values()]
         (rank,), (total,) = map(self._steps.value, fold.operands[1:3])
-        start = f"start_search({_tuple(sample)}, {rank}, {total}, {self._axis})"
+        start = f"start_search(({_tuple(sample)},), {rank}, {total}, {self._axis})"
         bracket, guide, aim = text.assign("search", start, ("_bracket", "_guide", "_aim"))
         (passes,) = text.assign("passes", spell_constant(0, torch.int32))
         with text.block(f"while any_row({bracket}[0] < {bracket}[1], {self._axis}):"):
@@ -94,6 +94,14 @@ class SelectionWriter:
     @property
     def _axis(self) -> int:
         return self._steps.nest.tiled.index(self._loop)
+
+    def _sample(self, row: Sequence[str]) -> str:
+        """Groups of so many tiles that about one place has them all in the row's top quarter."""
+        tiles = row if self._loop.is_exact or len(row) < 3 else row[:-1]
+        groups = clamp(SAMPLED_PLACES // self._loop.tile, 1, max(len(tiles) // 3, 1))
+        count = min(groups * max((groups * self._loop.tile).bit_length() // 2, 2), len(tiles))
+        spread = [tiles[at * (len(tiles) - 1) // max(count - 1, 1)] for at in range(count)]
+        return _tuple([_tuple(spread[first::groups]) for first in range(groups)])
 
     def _sorted(self, keys: Sequence[str], places: Sequence[str]) -> str:
         assert self._steps.nest.ranked

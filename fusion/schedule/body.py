@@ -266,6 +266,7 @@ class Body:
     def late(self) -> frozenset[Step]:
         """What follows from crossed folds or lies along `ranked`: it comes after the sweeps."""
         late = {*self.crossed, *(s for s in self.steps if not s.axes.isdisjoint(self.ranked))}
+        late.update(self._folds_over(self.ranked) if self.ranked else ())
         for step in self.steps if late else ():
             if not late.isdisjoint(step.operands):
                 late.add(step)

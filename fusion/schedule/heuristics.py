@@ -159,6 +159,10 @@ def _lanes(work: Work, per_thread: int, peels: bool) -> int:
 
 def _looped_rows(work: Work, card: Card) -> Tiles:
     streamed = work.reduced * work.read_bytes
+    if work.tickets:
+        # Warps wait for one another at each step. Median of 256x131072: 51 here, 57 on eight warps.
+        tiles = families.looped_rows(work, 4, 4, work.can_peel)
+        return families.split_to_fill(work, replace(tiles, registers=tiles.registers + 8), card, 4)
     if work.sweeps == 1:
         # The exchange that ends a row costs more with each warp: aminmax of 20000x5120 bfloat16
         # takes 48 on one warp and 80 on eight.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from fusion.schedule.indexing import Axis, Linear, count_points
-from fusion.schedule.tiles import LONGEST_NETWORK, blocks
+from fusion.schedule.tiles import blocks
 
 
 class Role(Enum):
@@ -59,6 +59,7 @@ class Nest:
     stages: int = 1  # how many steps of a looped `x` are in flight
     registers: int = 0  # that each thread may use; 0 leaves it to the compiler
     ranked: Loop | None = None  # `k`, over the results of a sort. It then takes the place of `r`.
+    is_network: bool = False  # each thread selects from a row of its own
     first_sweep: int = 0  # how many sweeps over the same rows earlier kernels made
 
     def named(self, name: str) -> Loop | None:
@@ -84,13 +85,6 @@ class Nest:
     @property
     def is_looped(self) -> bool:
         return bool(self.reduction and self.reduction.role is Role.LOOPED)
-
-    @property
-    def has_a_row_a_thread(self) -> bool:
-        """In tiles that are one access wide."""
-        rows, within = self.tiled[0], self.tiled[-1]
-        is_narrow = within is self.reduction and within.tile <= self.vector
-        return is_narrow and rows is not within and within.extent <= LONGEST_NETWORK
 
     @property
     def tiled(self) -> tuple[Loop, ...]:

@@ -192,6 +192,7 @@ def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
         tiles.stages,
         tiles.registers,
         ranked if body.ranked else None,
+        tiles.is_network,
     )
 
 

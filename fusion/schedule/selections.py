@@ -22,7 +22,8 @@ from fusion.schedule.work import Work
 MAX_WARPS = 32
 # Triton's time to compile grows with the square of a kernel's loads.
 MAX_PIECES = 16
-MAX_NETWORK_STEPS = 3600
+MAX_NETWORK_STEPS = 2400
+FEW_ROWS = 4096  # for which a long network would save less time than it takes to compile
 
 
 def selection_tiles(work: Work, card: Card) -> Tiles:
@@ -49,21 +50,26 @@ def _sorting_lanes(work: Work, card: Card) -> int:
 
 
 def fits_a_network(work: Work) -> bool:
-    pieces = work.reduced // _run(work)
-    is_short = work.reduced * blocks(work.itemsize, 4) <= LONGEST_NETWORK
+    pieces = blocks(work.reduced, _run(work))
+    longest = LONGEST_NETWORK if work.kept > FEW_ROWS else MAX_PIECES
+    is_short = work.reduced * blocks(work.itemsize, 4) <= longest
     return is_short and not work.sorts and pieces * work.steps <= MAX_NETWORK_STEPS
 
 
 def network(work: Work, warps: int) -> Tiles:
     """Each thread has a row of its own."""
     warps, run = clamp(round_up(work.kept) // WARP, 1, warps), _run(work)
-    return Tiles(WARP * warps, run, warps, work.reduced // run)
+    pieces = blocks(work.reduced, run)
+    return Tiles(WARP * warps, run, warps, pieces, is_scalar=work.columns > 1, is_network=True)
 
 
 def _run(work: Work) -> int:
-    """The neighbours in a row that a thread can load at once."""
-    is_whole = work.columns == 1 and work.kept > 1 and work.reduced % work.vector == 0
-    return families.unit(work, False) if is_whole else 1
+    """The places of a row in one load."""
+    if work.kept == 1:
+        return 1
+    if work.columns > 1:
+        return 4 if work.reduced > 2 * MAX_PIECES else 1
+    return work.vector if work.is_aligned and work.reduced % work.vector == 0 else 1
 
 
 def searched(work: Work, lanes: int) -> Tiles:

@@ -28,6 +28,7 @@ class Tiles:
     # For each thread. Left to itself (0), ptxas saves registers by issuing loads one at a time.
     registers: int = 0
     is_scalar: bool = False  # without wide accesses, so that each thread has a column of its own
+    is_network: bool = False  # each thread selects from a row of its own
 
     def is_resident(self, work: Work) -> bool:
         is_whole = self.reduced * self.pieces >= tiled_length(work, self.peels)
@@ -45,8 +46,7 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
     defers = wish.defers and work.inner > 1
     work = work.deferred() if defers else work
     kept, tile = min(wish.kept, round_up(work.kept)), min(wish.reduced, round_up(work.reduced))
-    is_network = work.selects and not work.sorts and wish.pieces >= work.reduced
-    if (work.selects or work.tickets) and not is_network:
+    if (work.selects or work.tickets) and not wish.is_network:
         tile = max(tile, 2)
     whole = blocks(work.reduced, tile)
     if work.crossed:

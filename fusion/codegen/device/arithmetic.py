@@ -26,9 +26,9 @@ def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def lesser(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """The cheapest minimum, for where NaN and the sign of a zero do not matter."""
+    """Passes over a NaN on either side, so that all threads of a reduction agree. Any zero."""
     if a.dtype == tl.float64:
-        return tl.where(a < b, a, b)
+        return tl.where((a < b) | (b != b), a, b)
     else:
         return tl.minimum(a, b)
 
@@ -36,7 +36,7 @@ def lesser(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     if a.dtype == tl.float64:
-        return tl.where(a > b, a, b)
+        return tl.where((a > b) | (b != b), a, b)
     else:
         return tl.maximum(a, b)
 

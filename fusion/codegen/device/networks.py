@@ -50,17 +50,22 @@ def of_rank(rank_and_values: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def taken_apart(tiles: tl.tuple) -> tl.tuple:
-    """Each column of these tiles."""
-    width: tl.constexpr = tiles[0].shape[1]
+def taken_apart(tiles: tl.tuple, axis: tl.constexpr) -> tl.tuple:
+    """A tile for each place along the rows of these 2-d tiles."""
+    rows: tl.constexpr = tiles[0].shape[1 - axis]
+    width: tl.constexpr = tiles[0].shape[axis]
     if width == 1:
         return tiles
     else:
         halves = tiles[:0]
         for i in tl.static_range(len(tiles)):
-            even, odd = tl.split(tl.reshape(tiles[i], [tiles[0].shape[0], width // 2, 2]))
+            if axis == 1:
+                pairs = tl.reshape(tiles[i], [rows, width // 2, 2])
+            else:
+                pairs = tl.permute(tl.reshape(tiles[i], [width // 2, 2, rows]), [0, 2, 1])
+            even, odd = tl.split(pairs)
             halves = halves + (even, odd)
-        return taken_apart(halves)
+        return taken_apart(halves, axis)
 
 
 @triton.jit

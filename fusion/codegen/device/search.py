@@ -34,17 +34,27 @@ def log_odds(count: tl.tensor, total: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def ends_of(tiles: tl.tuple) -> tl.tuple:
+    """The least and the greatest at each place, without padding."""
+    least, most = tiles[0], tiles[0]
+    for i in tl.static_range(1, len(tiles)):
+        is_padding = tiles[i] == highest_like(most)
+        least, most = lesser(tiles[i], least), tl.where(is_padding, most, greater(tiles[i], most))
+    return least, most
+
+
+@triton.jit
 def start_search(
     sample: tl.tuple, rank: tl.tensor, total: tl.tensor, axis: tl.constexpr
 ) -> tl.tuple:
-    """The bracket, the guide and the aim.
+    """The bracket, the guide and the aim. `sample` holds groups of tiles.
 
-    The greatest of many minima of a few elements is near the lower quartile, whatever the tails.
+    The greatest of many minima of a few elements is near a quartile, whatever the tails.
     """
-    least, most = sample[0], sample[0]
+    least, most = ends_of(sample[0])
     for i in tl.static_range(1, len(sample)):
-        is_padding = sample[i] == highest_like(most)
-        least, most = lesser(sample[i], least), tl.where(is_padding, most, greater(sample[i], most))
+        low, high = ends_of(sample[i])
+        least, most = greater(low, least), lesser(high, most)
     a, b = tl.reduce(least, axis, greater, keep_dims=len(least.shape) > 1), row_least(most, axis)
     lower, upper = lesser(a, b), greater(a, b)
     zero = tl.zeros(a.shape, rank.dtype)

@@ -24,9 +24,10 @@ from fusion.passes.order.statistics import select
 from fusion.schedule.layout import VECTOR_BYTES
 from fusion.schedule.tiles import blocks, clamp, round_up
 
-# The row and the results that one kernel sorts. With more, its code outgrows the instruction cache.
+# The row and the results that one kernel sorts. Warps exchange elements slowly: 2**25 float32 in
+# rows of 1024 take 536 µs on an H200 (torch: 1070), and in rows of 2048 take 1483 (985).
 LONGEST_SORTED = 4096
-MOST_RESULTS = 2048
+MOST_RESULTS = 1024
 # Up to this k a network finds the least keys faster than a search and a scan do.
 FEW_RESULTS = 32
 # One kernel is faster than three up to this k times the row's length, or this many elements.
@@ -56,8 +57,7 @@ def _least_in_order(rows: Rows, count: int) -> Node:
         return build.apply(ArgExtreme(rows.dims, combine="minimum"), rows.values, position)
     group = _group_size(rows, count)
     is_quick = count <= FEW_RESULTS and (not group or length * count <= SHORT or keys.numel <= FEW)
-    fits = count <= MOST_RESULTS
-    if fits and length <= LONGEST_SORTED and (is_quick or 8 * count > length):
+    if length <= LONGEST_SORTED and (is_quick or length < min(8 * count, MOST_RESULTS + 1)):
         return _sorted(build, keys, position, dim, count, length)
     if count == length or _tally_bits(count, length) > 63:
         return build.narrow(_library_order(build, keys, dim), dim, 0, count)
@@ -66,7 +66,7 @@ def _least_in_order(rows: Rows, count: int) -> Node:
     else:
         position = _least(rows, count)
         keys = build.apply(Gather(dim), keys, position, dtype=keys.dtype)
-    if fits and keys.shape[dim] <= LONGEST_SORTED:
+    if count <= MOST_RESULTS and keys.shape[dim] <= LONGEST_SORTED:
         return _sorted(build, keys, position, dim, count, length + group * VECTOR_BYTES)
     order = _library_order(build, keys, dim)
     return build.apply(Gather(dim), position, order, dtype=position.dtype)
