@@ -64,7 +64,7 @@ def schedule(request, monkeypatch):
 def shorten_long_rows(monkeypatch, longest):
     """Rows longer than this are narrowed by a sample, or cut down before they are sorted."""
     monkeypatch.setattr(narrowing, "longest_selection", lambda itemsize: longest)
-    for name, value in {"LONGEST_SEARCHED": 0, "SMALLEST_SAMPLE": longest, "SURE": 1}.items():
+    for name, value in {"SMALLEST_SAMPLE": longest, "SURE": 1}.items():
         monkeypatch.setattr(narrowing, name, value)
     for name, value in {"LONGEST_SORTED": longest, "SHORT": 0, "FEW": 0}.items():
         monkeypatch.setattr(top, name, value)

@@ -1,4 +1,4 @@
-"""Remove salt-and-pepper noise. The stack of shifted images never exists in memory."""
+"""Remove salt-and-pepper noise. Up to 7x7, the stack of shifted images is never stored."""
 
 import torch
 

@@ -254,6 +254,7 @@ def test_expanded_rows(length):
         (lambda ops, x, k: ops.topk(x, k), 2.0, "topk: k must be an int; got Double"),
         (lambda ops, x, q: ops.quantile(x, q), 1.5, "quantile: q must be from 0 to 1; got 1.5"),
         (lambda ops, x, q: ops.quantile(x, [0.5, q]), math.nan, "from 0 to 1; got nan"),
+        (lambda ops, x, q: ops.quantile(x, torch.ones(2)), 0, r"q.tolist\(\); got a Tensor"),
         (lambda ops, x, q: ops.quantile(x, []), 0, "q must hold a number"),
         (lambda ops, x, q: ops.quantile(x, q, interpolation="cubic"), 0, "one of .*'cubic'"),
         (lambda ops, x, k: ops.sort(ops.complex(x, x)), 0, "sort: takes .*ComplexFloat"),

@@ -124,6 +124,11 @@ def test_one_kernel(name):
         assert (len(found.kernels), found.library_calls) == (1, [])
 
 
+def test_deciles_are_one_kernel():
+    deciles = [at / 10 for at in range(11)]
+    assert len(plan(lambda fd, x: fd.ops.quantile(x, deciles, 1), meta(8192, 4096)).kernels) == 1
+
+
 def test_rows_that_need_a_sorts_results_take_a_second_kernel():
     def build(fd, x):
         least_kept = fd.ops.amin(fd.ops.topk(x, 5).values, 1, keepdim=True)

@@ -94,6 +94,11 @@ class OrderOps(FoldFamily):
                 f"got {interpolation!r}"
             )
         dims, rank = _selected_dims("quantile", dim, node), arg.ndim
+        if getattr(q, "ndim", 0) or isinstance(q, torch.Tensor | TensorView):
+            raise FusionError(
+                f"quantile: q must be a number, a scalar or a list of them, such as q.tolist(); "
+                f"got a {type(q).__name__}"
+            )
         is_list = isinstance(q, list | tuple)
         fractions = self._fractions(q if is_list else [q])
         dtype = promote(Promotion.TO_FLOAT, [(Tier.TENSOR, node.dtype)])
@@ -117,16 +122,17 @@ class OrderOps(FoldFamily):
         positions = build.apply(op, node, self._k("topk", k), dtype=torch.int64)
         return self._taken("topk", node, positions, dims)
 
-    def sort(self, arg: TensorView, dim: int = -1, descending: bool = False) -> ValuesAndIndices:
-        """Stable, in either direction. NaN is greatest."""
-        return self._sort("sort", arg, dim, descending)
+    def sort(
+        self, arg: TensorView, dim: int = -1, descending: bool = False, stable: bool = False
+    ) -> ValuesAndIndices:
+        """Always stable, in either direction. NaN is greatest."""
+        return self._sort("sort", arg, dim, descending, stable)
 
     def argsort(
         self, arg: TensorView, dim: int = -1, descending: bool = False, stable: bool = False
     ) -> TensorView:
         """The indices of `sort`, which is always stable."""
-        as_flag("argsort", "stable", stable)
-        return self._sort("argsort", arg, dim, descending).indices
+        return self._sort("argsort", arg, dim, descending, stable).indices
 
     def _real_tensor(self, op: str, arg: TensorView) -> Node:
         node = self._tensor_node(op, arg)
@@ -146,7 +152,9 @@ class OrderOps(FoldFamily):
             listed.append(build.apply(Unsqueeze((0,)), checked))
         if not listed:
             raise FusionError("quantile: q must hold a number; got []")
-        return build.apply(Cat(0), *listed)
+        while len(listed) > 1:  # in pairs, since a wide cat takes a kernel of its own
+            listed = [build.apply(Cat(0), *listed[at : at + 2]) for at in range(0, len(listed), 2)]
+        return listed[0]
 
     def _median(
         self, op: str, arg: TensorView, dim: DimsLike, keepdim: bool
@@ -164,7 +172,10 @@ class OrderOps(FoldFamily):
         position = self._builder(op).apply(Locate(dims), node, value, dtype=torch.int64)
         return ValuesAndIndices(*(self._folded(op, x, dims, keepdim) for x in (value, position)))
 
-    def _sort(self, op: str, arg: TensorView, dim: int, descending: bool) -> ValuesAndIndices:
+    def _sort(
+        self, op: str, arg: TensorView, dim: int, descending: bool, stable: bool
+    ) -> ValuesAndIndices:
+        as_flag(op, "stable", stable)
         build, node = self._builder(op), self._real_tensor(op, arg)
         dims = as_dims(op, as_int(op, "dim", dim), arg.ndim)
         top = Top(dims, allow_empty=True, descending=as_flag(op, "descending", descending))

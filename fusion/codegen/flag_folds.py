@@ -47,6 +47,8 @@ class _CountWriter(_FlagWriter):
 class _FirstWriter(_FlagWriter):
     """Lanes keep where their first tile with a flag starts, which takes no register for each."""
 
+    follows_a_sweep = True  # the selection's
+
     def _padded(self) -> Parts:
         (start,), (nowhere,) = self._text.known[self._loop, "start"], self._identity()
         start = f"tl.cast({start}, {type_name(self._fold.dtype)})"

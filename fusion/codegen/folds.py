@@ -22,6 +22,8 @@ _SUFFIXES = {
 class FoldWriter:
     """One fold or scan along `loop`. Its tiles have `lanes` lanes along that."""
 
+    follows_a_sweep = False  # of an earlier kernel, which ran forwards over the same rows
+
     def __init__(self, steps: StepWriter, fold: Step, loop: Loop, lanes: int | None = None) -> None:
         assert isinstance(fold.op, Accumulate | Running)
         self._steps, self._text, self._fold, self._loop = steps, steps.text, fold, loop

@@ -143,7 +143,8 @@ class RowWriter:
             fold.start()
         first, whole, end = self._stretch()
         is_ordered = self._body.scans or any(fold.shares_count for fold in folds.values())
-        backwards = (self._nest.first_sweep + level) % 2 and not is_ordered
+        earlier = self._nest.first_sweep + level or any(f.follows_a_sweep for f in folds.values())
+        backwards = earlier % 2 and not is_ordered
         self._steps.evictions = self._evictions(level)
 
         def write_steps() -> None:

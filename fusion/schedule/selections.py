@@ -9,11 +9,11 @@ from fusion.schedule import families
 from fusion.schedule.cards import Card
 from fusion.schedule.tiles import (
     LONGEST_NETWORK,
-    SECTOR_WORDS,
     WARP,
     Tiles,
     blocks,
     clamp,
+    fewest_side_by_side,
     longest_selection,
     round_up,
 )
@@ -35,11 +35,12 @@ def selection_tiles(work: Work, card: Card) -> Tiles:
     if fits_a_network(work):
         # A card starts a program in 0.6 ns. Rows of 3 take 107 on two warps, and 72 on four.
         return network(work, min(round_up(blocks(72, work.reduced * work.read_bytes or 1)), 4))
-    # Each pass costs a thread about 150 instructions beside its two for each element. Rows of
-    # 16384 take 58 with 64 elements a thread and 93 with 32; of 1024, 49 with 32 and 52 with 64.
+    # Each pass costs a thread about 150 instructions beside its two for each element. With 64
+    # elements a thread, and with 32: rows of 128 take 66 and 81, of 1024 52 and 49, of 16384 58
+    # and 93. Columns of 128 take 131 and 112.
     words = max(work.held - (work.vector > 4), words)  # a narrow input stays packed
     few, many = (round_up(blocks(work.reduced * words, each)) for each in (72, 40))
-    return searched(work, few if many * _side_by_side(work) > WARP else many)
+    return searched(work, many if many * _side_by_side(work) == WARP else max(few, 2))
 
 
 def _sorting_lanes(work: Work, card: Card) -> int:
@@ -51,7 +52,7 @@ def _sorting_lanes(work: Work, card: Card) -> int:
 
 def fits_a_network(work: Work) -> bool:
     pieces = blocks(work.reduced, _run(work))
-    longest = LONGEST_NETWORK if work.kept > FEW_ROWS else MAX_PIECES
+    longest = LONGEST_NETWORK if work.kept > FEW_ROWS else 2 * MAX_PIECES
     is_short = work.reduced * blocks(work.itemsize, 4) <= longest
     return is_short and not work.sorts and pieces * work.steps <= MAX_NETWORK_STEPS
 
@@ -96,7 +97,9 @@ def searched(work: Work, lanes: int) -> Tiles:
 
 def _side_by_side(work: Work) -> int:
     """The fewest rows in a tile."""
-    return min(round_up(work.columns), SECTOR_WORDS)
+    fewest = fewest_side_by_side(work.columns, work.kept * work.reduced)
+    has_room = work.is_backup or 2 * fewest * work.reduced <= longest_selection(work.itemsize)
+    return 2 * fewest if 1 < fewest < work.columns and has_room else fewest
 
 
 def _looped(work: Work) -> Tiles:

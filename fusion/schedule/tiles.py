@@ -11,6 +11,7 @@ RESIDENT_WORDS = REGISTERS // 2  # what a resident row may fill
 SECTOR_WORDS = 8  # the fewest that memory delivers
 # Up to this length one thread can sort a row. It holds a 7x7 window, and compiles in seconds.
 LONGEST_NETWORK = 64
+FEW_SELECTED = 2**20  # elements, up to which time is latency and not bytes; not swept
 # For rows that are loaded ahead, and for transposing. The smallest cards have 99 KB.
 SHARED_BYTES = 88 * 1024
 
@@ -82,6 +83,11 @@ def overflow(work: Work) -> str:
 def longest_selection(itemsize: int) -> int:
     """From a row in registers."""
     return RESIDENT_WORDS // blocks(itemsize, 4)
+
+
+def fewest_side_by_side(columns: int, elements: int) -> int:
+    """In a tile that is selected from. The cache hands the rest of a sector to other programs."""
+    return 1 if elements <= FEW_SELECTED else min(round_up(columns), SECTOR_WORDS // 2)
 
 
 def tiled_length(work: Work, peels: bool) -> int:

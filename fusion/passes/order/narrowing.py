@@ -17,25 +17,22 @@ from frontend.dtypes import extremes
 from frontend.ir import Gather, Node, Permute, Reshape, SkippableRank, Ticket, Unsqueeze
 from frontend.shapes import with_size
 from fusion.passes.order.rows import Rows, positions
-from fusion.schedule.tiles import SECTOR_WORDS, blocks, clamp, longest_selection, round_up
+from fusion.schedule.tiles import blocks, clamp, fewest_side_by_side, longest_selection, round_up
 
 RankAmong = Callable[[Node], Node]  # takes how many elements of a row are not NaN
 
 # Standard deviations from the expected rank to each end of a bracket, and of room for candidates.
 # About one row in 100,000 is then searched whole. More would take 2**25 elements a third round.
 SURE = 4.5
-SAMPLED_ONE_IN = 32
+# A sampled element costs a read of 64 bytes. Rows of 131,072 on an H200: 126 µs, and 129 with 32.
+SAMPLED_ONE_IN = 64
 SMALLEST_SAMPLE = 1024
 SCRATCH_SHARE = 0.2  # of the input, for the candidates of all ranks that share a read
-# A few rows this short stay in cache, where one kernel searches them faster than several narrow.
-LONGEST_SEARCHED = 2**16
-MOST_SEARCHED = 2**22
 
 
 def is_long(rows: Rows) -> bool:
-    together = rows.length * min(round_up(rows.columns), SECTOR_WORDS)
-    is_cached = together <= LONGEST_SEARCHED and rows.x.numel <= MOST_SEARCHED
-    return together > longest_selection(rows.x.dtype.itemsize) and not is_cached
+    together = rows.length * fewest_side_by_side(rows.columns, rows.x.numel)
+    return together > longest_selection(rows.x.dtype.itemsize)
 
 
 def most_ranks(rows: Rows) -> int:

@@ -1,21 +1,16 @@
 """Draws the sweep of normalisations: our speed-up over torch.compile, one panel an op."""
 
-import argparse
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.records import Record, read_records
+from benchmarks.records import Record
 
 COLUMNS = 2
 BOUND = 0.9
 STYLES = {"bfloat16": ("o", "#0072b2"), "float32": ("x", "#d55e00")}
-# Text stays text, which keeps the file small, and equal data gives an equal file.
-SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "fusion", "font.size": 9}
 
 
 def draw_panel(axes: Axes, records: Sequence[Record]) -> None:
@@ -53,18 +48,3 @@ def draw(records: Sequence[Record]) -> Figure:
     handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper center", ncols=3, frameon=False)
     return figure
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.plot", description=__doc__)
-    parser.add_argument("csv", type=Path, help="from `python -m benchmarks.norms`")
-    parser.add_argument("out", type=Path, help="an .svg or .png file")
-    options = parser.parse_args()
-    if not (records := read_records(options.csv)):
-        parser.error(f"{options.csv} holds no case")
-    with matplotlib.rc_context(SETTINGS):
-        draw(records).savefig(options.out, metadata={"Date": None})
-
-
-if __name__ == "__main__":
-    main()
