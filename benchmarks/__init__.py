@@ -1,5 +1,6 @@
 """Benchmarks, for a GPU.
 
-`python -m benchmarks` runs a table of workloads, `benchmarks.norms` sweeps the normalisations over
-sizes, `benchmarks.plot` draws that sweep, and `benchmarks.sweep` tries tiles.
+`python -m benchmarks` runs a table of workloads, `benchmarks.norms` and `benchmarks.order` sweep
+over sizes, and `benchmarks.plot` draws those sweeps. `benchmarks.distributions` varies the data,
+and `benchmarks.sweep` the tiles.
 """

@@ -6,8 +6,8 @@ from benchmarks.beside import sweep_beside
 from benchmarks.workloads import order
 
 # With both sides of each change of method.
-LENGTHS = [3, 9, 16, 17, 31, 48, 64, 65, 128, 300, 1000, 2048, 4096, 5001, 8192, 14336, 16384]
-LENGTHS += [24000, 32768, 33000, 65536, 70001, 2**18, 2**20, 2**22, 2**24]
+LENGTHS = [3, 9, 17, 32, 48, 63, 64, 65, 128, 300, 1000, 2048, 4096, 5001, 8192, 9000, 16384]
+LENGTHS += [24000, 32768, 33000, 70001, 2**18, 2**20, 2**22, 2**24]
 SORTED_LENGTHS = [9, 64, 300, 1024, 4096, 5001, 32768, 2**18, 2**22]
 FEW_ROWS = 4
 

@@ -67,6 +67,8 @@ def main() -> None:
             if isinstance(records, Failure):
                 print(f"FAILED {SWEPT[job[0]][job[1]].title}:\n{records.report}", flush=True)
                 continue
+            if not records:
+                continue
             print(*map(json.dumps, records), sep="\n", file=out, flush=True)
             default = sum(record["trials"][0][0] for record in records)
             best = sum(min(time for time, _ in record["trials"]) for record in records)

@@ -245,6 +245,11 @@ class Ticket:
 
 
 @dataclass(frozen=True)
+class Tally(Scan):
+    """A scan that only steers a scatter, and so stays in its kernel."""
+
+
+@dataclass(frozen=True)
 class Scatter:
     """Operand 0, moved along `dim` to the positions in operand 1, where operand 2 is true.
 

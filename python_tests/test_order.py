@@ -35,7 +35,7 @@ INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 METHODS = {
     "network": (11, None),
     "network in runs": (40, None),
-    "several rows a tile": (70, None),
+    "several rows a tile": (70, Tiles(8, 8, 1, pieces=9)),
     "one row a tile": (300, Tiles(1, 64, pieces=8)),
     "looped": (150, Tiles(32, 16, pieces=2)),
     "narrowed twice": (700, None),

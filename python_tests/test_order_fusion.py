@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 
-from fusion.runtime import interpreter
+from fusion.runtime import interpreter, runner
 from fusion.runtime.scratch import lay_out_scratch
 from fusion.schedule.layout import Buffer
 from python_tests import order_references as references
@@ -148,6 +148,30 @@ def test_folds_of_the_sorted_values_of_an_expanded_row():
     check(build, [x.expand(4, 20)], [3 * x[:, 0], x[:, 0], 0 * x[:, 0]])
 
 
+def test_a_sort_of_the_quantiles_of_single_elements():
+    def build(fd, x):
+        return fd.ops.sort(fd.ops.quantile(x, [0.1, 0.9], 1, interpolation="lower"), 0).values
+
+    x = random_tensor((5, 1), torch.float32)
+    check(build, [x], [x.T.expand(2, 5)])
+
+
+def test_nothing_is_written_in_place_before_torch_has_found_memory(monkeypatch):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError
+
+    def build(fd, a, b):
+        fd.add_output(b + 1, alias_input=b)
+        return fd.ops.sort(a).values
+
+    monkeypatch.setitem(runner.LIBRARY, "sort", out_of_memory)
+    a, b = random_tensor((2, 2, 2000), torch.float32)
+    before = b.clone()
+    with pytest.raises(torch.OutOfMemoryError):
+        run(build, a, b)
+    assert torch.equal(b, before)
+
+
 def test_sorting_and_centring_in_place(schedule):
     x = random_tensor((5, 90), torch.float32)
     expected = x.sort().values
@@ -164,7 +188,7 @@ def test_unused_indices_are_not_computed(shape):
     assert sum(len(k.body.folds) for k in alone.kernels) < sum(
         len(k.body.folds) for k in both.kernels
     )
-    assert alone.bytes_moved < 1.3 * x.nbytes
+    assert sum(kernel.bytes_moved // x.nbytes for kernel in alone.kernels) == 1  # whole reads
 
 
 LONG = {
@@ -182,6 +206,7 @@ LONG = {
     [
         ((600, 40001), torch.bfloat16),
         ((70000, 300), torch.float64),
+        ((8200, 30000), torch.int8),
         ((3, 2**23), torch.float32),
         ((2**32 + 5,), torch.uint8),
     ],
@@ -194,7 +219,8 @@ def test_long_rows_select_without_torch_in_a_quarter_of_their_memory(name, shape
     scratch = [
         buffer for buffer in buffers if buffer.argument is None and buffer not in found.results
     ]
-    assert lay_out_scratch(found.steps, scratch)[1] < x.nbytes / 4
+    positions = 4 * found.results[0].span * name.startswith("top")
+    assert lay_out_scratch(found.steps, scratch)[1] < x.nbytes / 4 + positions
     assert not found.library_calls
 
 

@@ -52,6 +52,12 @@ def test_every_candidate_gives_right_results(name, monkeypatch):
                 assert_matches(result, wanted, str(tiles))
 
 
+def test_kernels_that_take_positions_from_memory_are_not_timed_on_random_numbers():
+    groups = groups_of(lambda fd, x: fd.ops.topk(x, 2000), meta(2, 500_000))
+    assert groups
+    assert not any(access.offset.lookups for group in groups for access in group.body.accesses)
+
+
 def planner_with(tiles):
     return lambda call, overlaps, card, *_: make_plan(call, overlaps, card, lambda group: tiles)
 

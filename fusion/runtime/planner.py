@@ -53,7 +53,8 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
         if isinstance(group, LibraryStage):
             stages.append(group)
             continue
-        first, *rest = group.content.stages(tuner(group.content) if tuner else None)
+        content = group.content
+        first, *rest = content.stages(tuner(content) if tuner and content.can_be_timed else None)
         stages += [replace(first, why_cut=group.why_cut), *rest]
     stages = defer_unsafe_writes(stages, overlaps, card)
     steps = [make_kernel(s, overlaps, card) if isinstance(s, Stage) else s for s in stages]

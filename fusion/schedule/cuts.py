@@ -59,7 +59,7 @@ def _ends_of_folds(nodes: Sequence[Node]) -> set[Node]:
         if is_fold or any(source.numel == node.numel for source in sources):
             small.add(node)
         chosen.update(s for s in sources if s.numel < node.numel or level[s] < level[node])
-        if is_fold or isinstance(node.op, Scan):
+        if is_fold or type(node.op) is Scan:  # and no `Tally`
             chosen.add(node)
     return chosen
 

@@ -52,6 +52,8 @@ def _is_safe(store: Store, stages: Sequence[Stage | LibraryStage], overlaps: Ove
     """Its memory may be read only by its own kernel, each element where it is also written."""
     if store.access.buffer.argument is None:
         return True
+    if any(isinstance(stage, LibraryStage) for stage in stages):  # which may run out of memory
+        return False
     return all(
         stage is stages[0]
         and overlaps[_pair(store, load)] == 0
@@ -76,5 +78,5 @@ def _redirected(store: Store, card: Card) -> tuple[Store, Stage]:
     content = prepare(body, card)
     assert isinstance(content, Schedulable)
     (copy,) = content.stages()
-    copy = replace(copy, why_cut="its destination is read at other places, so it is written last")
+    copy = replace(copy, why_cut="its destination is still needed, so it is written last")
     return replace(store, access=replace(store.access, buffer=temporary)), copy

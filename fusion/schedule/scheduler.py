@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from frontend.ir import LibraryCall
 from fusion.schedule import heuristics
-from fusion.schedule.body import Body
+from fusion.schedule.body import Body, lookups_in
 from fusion.schedule.cards import Card
 from fusion.schedule.indexing import count_points
 from fusion.schedule.layout import VECTOR_BYTES, Buffer
@@ -59,6 +59,15 @@ class Schedulable:
     online: Body  # the same with fewer sweeps, for rows that are not resident
     work: Work
     card: Card
+
+    @property
+    def can_be_timed(self) -> bool:
+        """On random numbers. As positions they would be out of range, and as ranks misleading."""
+        body = self.body
+        looks_up = any(map(lookups_in, [*body.accesses, *(step.op for step in body.steps)]))
+        scratch = (load.buffer for load in body.loads if load.buffer.argument is None)
+        is_steered = any(fold.kind == "rank" or fold.is_skippable for fold in body.folds)
+        return not (looks_up or (is_steered and any(scratch)))
 
     def stages(self, tiles: Tiles | None = None) -> list[Stage]:
         work = self.work

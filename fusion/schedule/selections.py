@@ -19,7 +19,7 @@ from fusion.schedule.tiles import (
 )
 from fusion.schedule.work import Work
 
-MAX_WARPS = 32
+WARPS_A_PROGRAM = 32  # CUDA's limit
 # Triton's time to compile grows with the square of a kernel's loads.
 MAX_PIECES = 16
 MAX_NETWORK_STEPS = 2400
@@ -40,7 +40,8 @@ def selection_tiles(work: Work, card: Card) -> Tiles:
     # and 93. Columns of 128 take 131 and 112.
     words = max(work.held - (work.vector > 4), words)  # a narrow input stays packed
     few, many = (round_up(blocks(work.reduced * words, each)) for each in (72, 40))
-    return searched(work, many if many * _side_by_side(work) == WARP else max(few, 2))
+    lanes = many if many * _side_by_side(work) == WARP else max(few, 2)
+    return searched(work, max(lanes, WARP) if work.kept <= card.multiprocessors else lanes)
 
 
 def _sorting_lanes(work: Work, card: Card) -> int:
@@ -80,7 +81,7 @@ def searched(work: Work, lanes: int) -> Tiles:
     # Triton lays threads along a row first, and each thread should stay within one row.
     is_shared = not is_columns and lanes < WARP
     pieces = families.most_pieces(work.steps // (1 + is_shared), MAX_PIECES * (1 + is_shared))
-    lanes = min(lanes, MAX_WARPS * WARP // fewest)
+    lanes = min(lanes, WARPS_A_PROGRAM * WARP // fewest)
     tile = max(lanes * unit, round_up(blocks(work.reduced, pieces)), 2)
     lanes = clamp(tile // unit, 1, WARP) if is_shared else lanes
     rows = min(max(WARP // lanes, fewest), round_up(work.kept))
@@ -97,11 +98,11 @@ def searched(work: Work, lanes: int) -> Tiles:
 
 def _side_by_side(work: Work) -> int:
     """The fewest rows in a tile."""
-    fewest = fewest_side_by_side(work.columns, work.kept * work.reduced)
+    fewest = fewest_side_by_side(work.columns, work.kept * work.reduced, work.itemsize)
     has_room = work.is_backup or 2 * fewest * work.reduced <= longest_selection(work.itemsize)
     return 2 * fewest if 1 < fewest < work.columns and has_room else fewest
 
 
 def _looped(work: Work) -> Tiles:
     width = _side_by_side(work)
-    return Tiles(width, MAX_WARPS * WARP * 4 // width, MAX_WARPS, 2)
+    return Tiles(width, WARPS_A_PROGRAM * WARP * 4 // width, WARPS_A_PROGRAM, 2)

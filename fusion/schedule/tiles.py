@@ -85,9 +85,10 @@ def longest_selection(itemsize: int) -> int:
     return RESIDENT_WORDS // blocks(itemsize, 4)
 
 
-def fewest_side_by_side(columns: int, elements: int) -> int:
+def fewest_side_by_side(columns: int, elements: int, itemsize: int) -> int:
     """In a tile that is selected from. The cache hands the rest of a sector to other programs."""
-    return 1 if elements <= FEW_SELECTED else min(round_up(columns), SECTOR_WORDS // 2)
+    half_a_sector = SECTOR_WORDS // 2 // blocks(itemsize, 4)
+    return 1 if elements <= FEW_SELECTED else min(round_up(columns), half_a_sector)
 
 
 def tiled_length(work: Work, peels: bool) -> int:

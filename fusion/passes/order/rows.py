@@ -95,7 +95,8 @@ class Stack(Rows):
         return build.expand(reduce(partial(build.map, combine), terms), self.shape)
 
     def of_rank(self, rank: Node, count: Node) -> Node:
-        value = self.build.map("of_rank", rank, *map(self.build.widen, self.layers))
+        value, *others = map(self.build.widen, self.layers)
+        value = self.build.map("of_rank", rank, value, *others) if others else value
         return self.build.expand(value, self.shape)
 
     def first_match(self, matches: Callable[[Node], Node]) -> tuple[Node, Node]:

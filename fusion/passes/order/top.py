@@ -15,6 +15,7 @@ from frontend.ir import (
     Pad,
     Parameter,
     Reshape,
+    Tally,
     Top,
     Unsqueeze,
 )
@@ -135,11 +136,11 @@ def _up_to_rank(rows: Rows, position: Node, count: int) -> Node:
     bits = build.leaf(Parameter(count.bit_length()), dtype)
     unit = build.map("bitwise_left_shift", build.constant(1, dtype), bits)
     is_less, is_tied = (compare(name, rows.values, last) for name in ("lt", "eq"))
-    tally = build.scan("add", build.map("where", is_tied, unit, build.cast(is_less, dtype)), dim)
+    weight = build.map("where", is_tied, unit, build.cast(is_less, dtype))
+    tally = build.apply(Tally(dim, "add"), weight)
     lesser = build.cast(build.map("bitwise_and", tally, build.map("sub", unit, 1)), room.dtype)
     tied = build.cast(build.map("bitwise_right_shift", tally, bits), room.dtype)
 
-    # `room` comes first, so that the planner puts the scan after it, and in the scatter's kernel.
     stays = build.map("where", is_tied, compare("ge", room, tied), is_less)
     place = build.map("add", build.map("sub", lesser, 1), build.map("minimum", tied, room))
     return build.scatter(build.expand(position, rows.x.shape), place, stays, dim, count)
