@@ -15,6 +15,7 @@ from python_tests.helpers import (
     REAL,
     check,
     name_of,
+    random_tensor,
     run,
     tensor,
 )
@@ -369,6 +370,46 @@ def test_nothing_to_reduce_is_refused(op, dim, backend):
         run(lambda fd, x: getattr(fd.ops, op)(x, dim), empty(2, 0), backend=backend)
     assert isinstance(caught.value, FusionError)
     assert isinstance(caught.value, IndexError)
+
+
+@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+def test_median_keeps_a_nans_bits(dtype, backend, schedule):
+    x = random_tensor((2, 40), dtype)
+    bits = x.view({2: torch.int16, 4: int32, 8: int64}[dtype.itemsize])
+    bits[0, 7], bits[0, 9], bits[1, 3] = -3, -1, torch.iinfo(bits.dtype).max - 2
+    values, indices = run(lambda fd, x: fd.ops.median(x, 1), x, backend=backend)
+    assert indices.tolist() == [7, 3]
+    assert values.view(bits.dtype).tolist() == [bits[0, 7], bits[1, 3]]
+
+
+DISTRIBUTIONS = {
+    "sorted": lambda z: z.sort().values,
+    "constant": torch.ones_like,
+    "two values": torch.sign,
+    "relu": lambda z: (z - 0.1).relu(),
+    "few levels": lambda z: (3 * z).round() + 100,
+    "log-normal": lambda z: (4 * z).exp(),
+    "every exponent": lambda z: z.sign() * (40 * z.roll(1)).exp(),
+    "mostly infinite": lambda z: torch.where(z.abs() > 0.1, z * inf, z),
+    "neighbours": lambda z: 1 + (z > 0) * 2.0**-23,
+    "subnormal": lambda z: z * 1e-43,
+}
+
+
+@pytest.mark.parametrize("length", [3, 50, 1024, 3000])
+@pytest.mark.parametrize("dtype", [bfloat16, float32, float64, int32, int64], ids=name_of)
+def test_median_of_awkward_distributions(dtype, length):
+    rows = torch.stack([shape(torch.randn(length)) for shape in DISTRIBUTIONS.values()])
+    if not dtype.is_floating_point:
+        rows = torch.cat([rows.view(int32).to(dtype), rows.double().view(int64).to(dtype)])
+        rows[0] = torch.where(
+            torch.rand(length) < 0.5, torch.iinfo(dtype).min, ~torch.iinfo(dtype).min
+        )
+    rows = rows.to(dtype)
+    indices = (rows == rows.median(1, keepdim=True).values).byte().argmax(1)
+    expected = [rows.gather(1, indices[:, None])[:, 0], indices]
+    check(lambda fd, x: fd.ops.median(x, 1), [rows.to(DEVICE)], expected)
 
 
 def test_offsets_beyond_32_bits():

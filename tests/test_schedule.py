@@ -10,7 +10,7 @@ from fusion.schedule.cards import CARDS
 from fusion.schedule.indexing import ZERO, Axis, Linear, divide, offset_of
 from fusion.schedule.layout import memory_order
 from fusion.schedule.nest import Role
-from fusion.schedule.tiles import WARP, blocks, longest_selection
+from fusion.schedule.tiles import WARP, blocks, fewest_side_by_side, longest_selection
 from python_tests.helpers import name_of
 from python_tests.large_workloads import LARGE_WORKLOADS
 from tests.helpers import groups_of, meta, only_kernel, plan, plan_of
@@ -99,7 +99,8 @@ FOLDS = {
 @settings(max_examples=30)
 @given(kept=SIZES, reduced=SIZES, is_column=st.booleans())
 def test_any_work_gets_tiles_that_triton_takes(name, dtype, kept, reduced, is_column):
-    assume(name != "median" or reduced * 8**is_column <= longest_selection(dtype.itemsize))
+    together = fewest_side_by_side(kept if is_column else 1, kept * reduced, dtype.itemsize)
+    assume(name != "median" or reduced * together <= longest_selection(dtype.itemsize))
     x = meta(reduced, kept, dtype=dtype).T if is_column else meta(kept, reduced, dtype=dtype)
     group = groups_of(FOLDS[name], x)[0]
     options = candidates(group.work, group.card)
