@@ -11,16 +11,9 @@ from fusion.runtime import interpreter, runner
 from fusion.runtime.scratch import lay_out_scratch
 from fusion.schedule.layout import Buffer
 from python_tests import order_references as references
-from python_tests.helpers import assert_matches, check, define, name_of, random_tensor, run
+from python_tests.helpers import assert_matches, check, name_of, random_tensor, run
 from python_tests.order_references import DISTRIBUTIONS, draw_row, hard_rows
-
-
-def meta(*shape, dtype=torch.float32):
-    return torch.empty(shape, dtype=dtype, device="meta")
-
-
-def plan(build, *inputs):
-    return define(build, inputs).explain(inputs, "h200")
+from tests.helpers import meta, plan
 
 
 def z_score(fd, x):

@@ -113,10 +113,13 @@ class RowWriter:
 
     def _is_worth_a_branch(self, fold: Step) -> bool:
         """Triton 3.6 repeats small loads in other layouts, and can then fail on the branch."""
+        if not fold.is_skippable or fold.selects:
+            return fold.is_skippable
         nest, steps = self._nest, self._body.sweep_for([fold]).steps
         is_full = math.prod(loop.tile for loop in nest.tiled) >= WARP * nest.warps
-        is_full &= any(isinstance(x.op, Access) and self._steps.fills_tile(x) for x in steps)
-        return fold.is_skippable and (is_full or fold.selects)
+        return is_full and any(
+            isinstance(x.op, Access) and self._steps.fills_tile(x) for x in steps
+        )
 
     def _write_if_needed(self, level: int, fold: Step, pieces: Sequence[Scope]) -> None:
         """What the branch computes stays in copies of the tiles' scopes."""

@@ -8,7 +8,7 @@ from fusion.schedule.scheduler import LibraryStage
 from fusion.schedule.tiles import blocks
 
 CACHE_LINE = 128
-SMALL_SHARE = 64
+SMALL_SHARE = 64  # a buffer is small if the largest is over so many times its size
 
 
 def lay_out_scratch(

@@ -85,8 +85,8 @@ def searched(work: Work, lanes: int) -> Tiles:
     tile = max(lanes * unit, round_up(blocks(work.reduced, pieces)), 2)
     lanes = clamp(tile // unit, 1, WARP) if is_shared else lanes
     rows = min(max(WARP // lanes, fewest), round_up(work.kept))
-    tiles = Tiles(rows, tile, blocks(rows * lanes, WARP), blocks(work.reduced, tile))
-    tiles = replace(tiles, is_scalar=is_columns)
+    warps = blocks(rows * lanes, WARP)
+    tiles = Tiles(rows, tile, warps, blocks(work.reduced, tile), is_scalar=is_columns)
     if work.sorts or work.scans:
         return tiles
     # Passes read one copy of a row, so half of any other may spill. Rows of 4096 take 46 with 96

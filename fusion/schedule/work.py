@@ -218,9 +218,8 @@ def _held(body: Body) -> int:
         used = [x for step in [*new, *sweep.folds, *sweep.crossed] for x in step.operands]
         used += [store.value for store in sweep.stores]
         last_use |= dict.fromkeys(map(_source, used), at)
-    spans = [(x, born[x], end) for x, end in last_use.items() if x in born]
-    spans = [span for span in spans if not isinstance(span[0].op, Linear)]
-    live = ([x for x, start, end in spans if start < at <= end] for at in range(len(body.sweeps)))
+    values = [x for x in last_use if x in born and not isinstance(x.op, Linear)]
+    live = ([x for x in values if born[x] < at <= last_use[x]] for at in range(len(body.sweeps)))
     return max([1 + bool(body.crossed), *(_words(*each) for each in live)]) + _words(*body.crossed)
 
 

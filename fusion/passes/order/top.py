@@ -29,9 +29,10 @@ from fusion.schedule.tiles import blocks, clamp, round_up
 # rows of 1024 take 536 µs on an H200 (torch: 1070), and in rows of 2048 take 1483 (985).
 LONGEST_SORTED = 4096
 MOST_RESULTS = 1024
-# Up to this k a network finds the least keys faster than a search and a scan do.
+# Up to this k a network beats a search and a scan. Top 32 of 8192x4096 bfloat16: 58 µs against 89.
 FEW_RESULTS = 32
-# One kernel is faster than three up to this k times the row's length, or this many elements.
+# One kernel is faster than three up to this k times the row's length, or this many elements (not
+# swept). Top 16 of 32768x1024: 187 µs in one, 84 in three.
 SHORT = 8192
 FEW = 2**20
 SHORTEST_GROUP_BYTES = 32  # so that the groups' least keys take little memory
