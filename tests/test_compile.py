@@ -1,6 +1,9 @@
 """Kernels compile for a GPU that is not there, to wide loads and without spills."""
 
+import gc
+import os
 import re
+import time
 
 import pytest
 import torch
@@ -135,6 +138,22 @@ def test_sorts_and_networks_compile_to_wide_loads(dtype):
     for width in (16, 96):
         for kernel in plan(build, meta(100_000, width, dtype=dtype)).kernels:
             assert 16 in load_widths(kernel.compile().ptx)
+
+
+def test_compiles_side_by_side_survive_a_collection_that_switches_threads(monkeypatch):
+    """JAX and hypothesis both run Python code at each collection."""
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    kernels = plan(lambda fd, x: fd.ops.median(x, 1), meta(7, 77777, dtype=torch.int16)).kernels
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(lambda *_: time.sleep(1e-4))
+    gc.set_threshold(50, 10**6, 10**6)
+    try:
+        assert all(each.cubin for each in compile_kernels([k.code for k in kernels], 90))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert gc.isenabled()
 
 
 def test_a_median_and_a_topk_of_expanded_rows_compile():

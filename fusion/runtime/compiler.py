@@ -1,5 +1,6 @@
 """Compiles kernel text with Triton. Needs no GPU and no C compiler."""
 
+import gc
 import hashlib
 import linecache
 import os
@@ -7,8 +8,9 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -63,9 +65,21 @@ def load_module(source: str) -> dict[str, Any]:
 def compile_kernels(codes: Sequence[KernelCode], capability: int) -> list[CompiledKernel]:
     """Side by side: most of a compile runs outside Python."""
     distinct = list(dict.fromkeys(codes))
-    with TRITON_LOCK, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with TRITON_LOCK, _collector_paused(), ThreadPoolExecutor(os.cpu_count()) as pool:
         compiled = pool.map(partial(_compile, capability=capability), distinct)
         return list(map(dict(zip(distinct, compiled, strict=True)).__getitem__, codes))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python 3.11's `ast.parse` fails if a collection lets another thread parse in its midst."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @lru_cache(CACHED_KERNELS)
