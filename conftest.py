@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from fusion import FusionCache
 from fusion.passes.order import narrowing, top
 from fusion.schedule import heuristics, tiles
 from fusion.schedule.tiles import Tiles
@@ -40,8 +41,9 @@ SCHEDULES = {
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def fresh_state():
     torch.manual_seed(0)
+    FusionCache.reset()  # or a plan made under one test's patches would serve another
 
 
 @pytest.fixture(params=SCHEDULES)

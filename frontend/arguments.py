@@ -56,6 +56,11 @@ def wrap_dim(op: str, dim: int, rank: int) -> int:
     return dim % rank
 
 
+def check_index(op: str, index: int, size: int) -> None:
+    if not -size <= index < size:
+        raise DimensionError(f"{op}: index {index} is out of range for a dimension of size {size}")
+
+
 def as_distinct_dims(op: str, dims: object, rank: int) -> Dims:
     """From 0, in the order given."""
     listed = listed_dims(op, dims)

@@ -1,5 +1,6 @@
 """Makes well-typed nodes, for the ops that users call and for passes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -30,6 +31,7 @@ from frontend.ir import (
     Sized,
     Squeeze,
     Stored,
+    Unsqueeze,
     Window,
 )
 from frontend.shapes import infer_shape, innermost, with_size
@@ -39,9 +41,15 @@ from frontend.sized import resolve
 @dataclass(frozen=True)
 class Builder:
     origin: str
+    statement: int | None = None
+
+    def node(
+        self, op: Primitive, operands: tuple[Node, ...], dtype: torch.dtype, shape: Shape
+    ) -> Node:
+        return Node(op, operands, dtype, shape, self.origin, self.statement)
 
     def leaf(self, op: Primitive, dtype: torch.dtype, shape: Shape = ()) -> Node:
-        return Node(op, (), dtype, shape, self.origin)
+        return self.node(op, (), dtype, shape)
 
     def constant(self, value: Number, dtype: torch.dtype, shape: Shape = ()) -> Node:
         return self.leaf(Constant(value), dtype, shape)
@@ -50,9 +58,9 @@ class Builder:
         """Unless a dtype is given, the result has the last operand's (`Sized`: the first's)."""
         if isinstance(op, Sized):
             _, shape = resolve(self.origin, op, operands, {})
-            return Node(op, operands, dtype or operands[0].dtype, shape, self.origin)
+            return self.node(op, operands, dtype or operands[0].dtype, shape)
         shape = infer_shape(self.origin, op, [operand.shape for operand in operands])
-        return Node(op, operands, dtype or operands[-1].dtype, shape, self.origin)
+        return self.node(op, operands, dtype or operands[-1].dtype, shape)
 
     def map(self, name: str, *operands: Node | float, dtype: torch.dtype | None = None) -> Node:
         """A number takes the dtype of the last node."""
@@ -75,27 +83,29 @@ class Builder:
     def squeeze(self, node: Node, dims: Dims) -> Node:
         return self.apply(Squeeze(dims), node) if dims else node
 
+    def unsqueeze(self, node: Node, dims: Iterable[int]) -> Node:
+        return self.apply(Unsqueeze(new), node) if (new := tuple(dims)) else node
+
     def expand(self, node: Node, shape: Shape) -> Node:
-        return (
-            node if node.shape == shape else Node(Expand(), (node,), node.dtype, shape, self.origin)
-        )
+        return node if node.shape == shape else self.node(Expand(), (node,), node.dtype, shape)
 
     def narrow(self, node: Node, dim: int, start: int, size: int) -> Node:
         rank, shape = len(node.shape), with_size(node.shape, dim, size)
         window = Window(with_size((0,) * rank, dim, start), (1,) * rank)
-        return (
-            node if node.shape == shape else Node(window, (node,), node.dtype, shape, self.origin)
-        )
+        return node if node.shape == shape else self.node(window, (node,), node.dtype, shape)
 
     def scatter(self, node: Node, places: Node, where: Node, dim: int, size: int) -> Node:
         shape = with_size(node.shape, dim, size)
-        return Node(Scatter(dim), (node, places, where), node.dtype, shape, self.origin)
+        return self.node(Scatter(dim), (node, places, where), node.dtype, shape)
 
     def stored_along(self, node: Node, dim: int) -> Node:
         return self.apply(Stored(innermost(dim, len(node.shape))), node)
 
     def size(self, node: Node, dims: Dims) -> Node:
         return self.apply(Size(dims), node, dtype=torch.int64)
+
+    def sizes(self, node: Node) -> list[Node]:
+        return [self.size(node, (dim,)) for dim in range(len(node.shape))]
 
     def reals(self, node: Node) -> tuple[Node, ...]:
         """The parts of a complex value, or a real one alone."""
@@ -112,7 +122,7 @@ class Builder:
         return self.map("complex", real, imag, dtype=real.dtype.to_complex())
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
-        """The `cast` primitive is left with real numbers, and 16-bit floats meet only Float."""
+        """The `cast` primitive is left with real numbers, and narrow floats meet only Float."""
         if node.dtype == dtype:
             return node
         if isinstance(node.op, Constant):
@@ -121,8 +131,8 @@ class Builder:
             return self.complex(*(self.cast(part, dtype.to_real()) for part in self.parts(node)))
         if node.dtype.is_complex and dtype != torch.bool:
             return self.cast(self.parts(node)[0], dtype)
-        is_16_bit = any(arithmetic_dtype(end) != end for end in (node.dtype, dtype))
-        if is_16_bit and torch.float32 not in (node.dtype, dtype):
+        is_narrow = any(arithmetic_dtype(end) != end for end in (node.dtype, dtype))
+        if is_narrow and torch.float32 not in (node.dtype, dtype):
             return self.cast(self.cast(node, torch.float32), dtype)
         if dtype == torch.bool:
             return self.compare("ne", node, self.constant(0, node.dtype))
@@ -168,7 +178,7 @@ class Builder:
 
 def identity_of(combine: Combine, dtype: torch.dtype) -> float:
     """What a reduction of no elements gives."""
-    if combine in ("add", "mul"):
+    if combine not in ("minimum", "maximum"):
         return int(combine == "mul")
     lowest, highest = extremes(dtype)
     return lowest if combine == "maximum" else highest

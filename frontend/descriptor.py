@@ -21,16 +21,20 @@ def compute_tensor_descriptor(
     for dim in dims:
         if not strides[dim]:
             order.insert(dim, dim)
-    order.reverse()
+    return contiguity_of(sizes, strides, order), [order[::-1].index(dim) for dim in dims]
+
+
+def contiguity_of(sizes: Shape, strides: Sequence[int], order: Sequence[int]) -> list[bool | None]:
+    """A flag for each dim of `order`, which has the outermost first."""
     contiguity: list[bool | None] = []
     dense_stride = 1
-    for dim in order:
+    for dim in reversed(order):
         if sizes[dim] == 1 or not strides[dim]:
             contiguity.append(None)
         else:
             contiguity.append(strides[dim] == dense_stride)
             dense_stride = sizes[dim] * strides[dim]
-    return contiguity[::-1], [order.index(dim) for dim in dims]
+    return contiguity[::-1]
 
 
 def checked_shape(op: str, name: str, shape: object) -> Shape:
@@ -48,14 +52,18 @@ def checked_strides(op: str, sizes: object, strides: object) -> tuple[Shape, tup
     return shape, steps
 
 
-def check_layout(op: str, shape: Shape, contiguity: object, stride_order: object) -> None:
-    flags = [contiguity]
-    if isinstance(contiguity, list | tuple):
-        flags = [flag for flag in contiguity if flag is not None]
-        check_length(op, "contiguity", contiguity, shape)
-    for flag in flags:
-        as_flag(op, "contiguity", flag)
-    memory_order(op, shape, stride_order)
+def checked_layout(
+    op: str, shape: Shape, contiguity: object, stride_order: object
+) -> tuple[list[bool | None], list[int]]:
+    """Both in full, as `compute_tensor_descriptor` gives them."""
+    dims = range(len(shape))
+    order = memory_order(op, shape, stride_order) or tuple(dims)
+    if not isinstance(contiguity, list | tuple):
+        contiguity = [as_flag(op, "contiguity", contiguity)] * len(shape)
+    check_length(op, "contiguity", contiguity, shape)
+    flags = [None if flag is None else as_flag(op, "contiguity", flag) for flag in contiguity]
+    flags = [None if shape[dim] == 1 else flag for dim, flag in zip(order, flags, strict=True)]
+    return flags, [order[::-1].index(dim) for dim in dims]
 
 
 def memory_order(op: str, shape: Shape, stride_order: object) -> Dims:

@@ -22,7 +22,13 @@ class DataType(Enum):
     Double = auto()
     ComplexFloat = auto()
     ComplexDouble = auto()
+    Float8_e4m3fn = auto()
+    Float8_e5m2 = auto()
+    Float8_e8m0fnu = auto()
     Index = auto()
+    UInt64 = auto()  # only for the random state of attention
+    Float4_e2m1fn = auto()  # these two are names alone, which clients read on import
+    Float4_e2m1fn_x2 = auto()
     Null = auto()
 
     def __repr__(self) -> str:
@@ -52,6 +58,10 @@ DATA_TYPES = {
     torch.float64: DataType.Double,
     torch.complex64: DataType.ComplexFloat,
     torch.complex128: DataType.ComplexDouble,
+    torch.float8_e4m3fn: DataType.Float8_e4m3fn,
+    torch.float8_e5m2: DataType.Float8_e5m2,
+    torch.float8_e8m0fnu: DataType.Float8_e8m0fnu,
+    torch.uint64: DataType.UInt64,
 }
 TORCH_DTYPES = {name: dtype for dtype, name in DATA_TYPES.items()} | {DataType.Index: torch.int64}
 
@@ -73,15 +83,14 @@ def kind_of(dtype: torch.dtype) -> Kind:
     return Kind.BOOL if dtype == torch.bool else Kind.INT
 
 
-def as_dtype(op: str, dtype: object) -> torch.dtype:
-    """The dtype that a user named."""
+def as_dtype(op: str, dtype: object, is_input: bool = False) -> torch.dtype:
+    """The dtype that a user named. Only a tensor input may be UInt64."""
     if not isinstance(dtype, DataType | torch.dtype):
         raise TypeError(f"{op}: dtype must be a DataType or a torch.dtype; got {dtype!r}")
-    if isinstance(dtype, DataType) and dtype in TORCH_DTYPES:
-        return TORCH_DTYPES[dtype]
-    if isinstance(dtype, torch.dtype) and dtype in DATA_TYPES:
-        return dtype
-    names = ", ".join(name.name for name in TORCH_DTYPES)
+    named = TORCH_DTYPES.get(dtype) if isinstance(dtype, DataType) else dtype
+    if named and named in DATA_TYPES and (is_input or named != torch.uint64):
+        return named
+    names = ", ".join(name.name for name in TORCH_DTYPES if name is not DataType.UInt64)
     raise FusionError(f"{op}: dtype must be one of {names}; got {dtype}")
 
 
@@ -90,8 +99,12 @@ def optional_dtype(op: str, dtype: object) -> torch.dtype | None:
 
 
 def arithmetic_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Half and BFloat16 are for storage: their arithmetic runs in Float."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+    """Narrow floats are for storage: their arithmetic runs in Float."""
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
 
 
 def extremes(dtype: torch.dtype) -> tuple[float, float]:
@@ -107,4 +120,11 @@ def convert(value: Number, source: torch.dtype, target: torch.dtype) -> Number:
     """What a cast makes of one number: floats round, ints wrap."""
     if isinstance(value, complex) and kind_of(target) in (Kind.INT, Kind.FLOAT):
         value, source = value.real, source.to_real()
-    return torch.tensor(value, dtype=source, device="cpu").to(target).item()
+    return converted(torch.tensor(value, dtype=source, device="cpu"), target).item()
+
+
+def converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Float8_e4m3fn has no infinity. It saturates, where older torch gives NaN."""
+    if dtype == torch.float8_e4m3fn:
+        tensor = tensor.float().clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    return tensor.to(dtype)

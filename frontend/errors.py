@@ -1,9 +1,32 @@
 """The exceptions that a broken rule raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FusionError(RuntimeError):
     """A definition or a call breaks a rule."""
 
+    statement: int | None = None  # of the definition, if a call broke the rule of that one's op
+
 
 class DimensionError(FusionError, IndexError):
-    """A dimension is out of range, or is empty where an element is needed."""
+    """A dimension or an index is out of range, or a dimension is empty where one must not be."""
+
+
+class InternalError(FusionError):
+    """A fault of the compiler, and not of the call. The message has a script that repeats it."""
+
+
+@contextmanager
+def blaming(statement: int | None) -> Iterator[None]:
+    """Equal definitions share their graph, so an error names a statement and not yet a line."""
+    try:
+        yield
+    except FusionError as error:
+        error.statement = statement
+        raise
+
+
+def extend_message(error: Exception, text: str) -> None:
+    error.args = (f"{error}\n{text}",)

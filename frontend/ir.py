@@ -4,10 +4,10 @@ A node is its own single result. Nodes never change, and compare by identity.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Literal, Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self, TypeVar
 
 import torch
 
@@ -16,7 +16,10 @@ from frontend.dtypes import Number
 UNKNOWN = -1  # a size that only the call fixes
 Shape = tuple[int, ...]
 Dims = tuple[int, ...]
-Combine = Literal["add", "mul", "minimum", "maximum"]
+# `keyed_add` takes pairs, held as complex numbers. It sums the real parts of those whose imaginary
+# part, the key, is greatest. Over sorted keys a scan thus starts anew at each key.
+Combine = Literal["add", "mul", "minimum", "maximum", "keyed_add"]
+Manner = Literal["sparse", "dense", "atomic"]  # of a scatter: of few elements, of all, or adding
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 
 
@@ -48,6 +51,13 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Generator:
+    """What a run takes from torch's generator. It becomes an input after the call's own."""
+
+    part: Literal["seed", "offset"]
+
+
+@dataclass(frozen=True)
 class Size:
     """The product of the operand's sizes in these dims. Binding makes it a `Parameter`."""
 
@@ -58,7 +68,13 @@ class Size:
 class Sized:
     """Takes sizes as scalar operands, after its data. Binding replaces it: see `sized.py`."""
 
-    data_operands: ClassVar[int] = 1
+    def split(self, operands: Sequence["Node"]) -> tuple[tuple["Node", ...], tuple["Node", ...]]:
+        """Its data, and its scalars."""
+        return tuple(operands[: self.data_operands]), tuple(operands[self.data_operands :])
+
+    @property
+    def data_operands(self) -> int:
+        return 1
 
 
 @dataclass(frozen=True)
@@ -211,6 +227,45 @@ class Gather:
     dim: int
 
 
+@dataclass(frozen=True)
+class InRange:
+    """True. It stops the run unless each index in operand 0 is from -n to n - 1, for operand 1."""
+
+    is_scalar: bool = False  # so that the host can check it
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """Operand 0, with operand 1 put (or added) along `dim` at the positions in operand 2.
+
+    In other dims operand 1 may be shorter than operand 0, and operand 2 broadcasts to operand 1.
+    A position may equal the size of `dim`, and is then dropped.
+    """
+
+    dim: int
+    accumulates: bool = False
+
+
+@dataclass(frozen=True)
+class Stored(Arrange):
+    """Its users read it from memory. An empty `order` asks for none."""
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """Left to torch, between kernels. Nodes that differ only in `result` share one call."""
+
+    name: str
+    options: tuple[Number, ...] = ()
+    result: int = 0
+    like: int | None = None  # the operand whose memory order the result has; else row-major
+    statement: int | None = None  # keeps calls apart that draw random numbers
+
+    def shared_by(self, node: "Node") -> Hashable:
+        """The same for all results of one call."""
+        return self.name, self.options, self.statement, node.operands
+
+
 # Only lowering makes the primitives from here on.
 
 
@@ -253,29 +308,17 @@ class Tally(Scan):
 class Scatter:
     """Operand 0, moved along `dim` to the positions in operand 1, where operand 2 is true.
 
-    The node holds the new shape. A position may reach the old size, and those past the new one are
-    dropped. Places that no element goes to hold any value.
+    The node holds the new shape. A position may reach the larger of the two sizes, and those past
+    the new one are dropped. Places that no element goes to keep what their memory held.
     """
 
     dim: int
-
-
-@dataclass(frozen=True)
-class Stored(Arrange):
-    """Its users read it from memory."""
-
-
-@dataclass(frozen=True)
-class LibraryCall:
-    """Left to torch, between kernels. Its operands are `Stored`."""
-
-    name: str
-    dim: int
+    manner: Manner = "sparse"
 
 
 Primitive = (
     Input | Constant | Parameter | Size | Sized | Map | View | Pad | Cat | Iota | Scan | Fold
-) | (Gather | Ticket | Scatter | LibraryCall)
+) | (Generator | Gather | InRange | Overwrite | Ticket | Scatter | LibraryCall)
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -285,6 +328,7 @@ class Node:
     dtype: torch.dtype
     shape: Shape
     origin: str  # the op that the user called
+    statement: int | None = None  # which of the definition's calls that was
 
     @property
     def numel(self) -> int:
@@ -308,6 +352,7 @@ class Graph:
     inputs: tuple[Node, ...]
     outputs: tuple[Output, ...]
     returns: tuple[int, ...]  # what the caller gets: positions in inputs + outputs
+    draws: int = 0  # how many of its ops take their seed from torch's generator
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -355,4 +400,4 @@ def rewrite(
             same = operands == node.operands
             new[node] = rule(node if same else replace(node, operands=operands))
     outputs = tuple(replace(output, value=new[output.value]) for output in graph.outputs)
-    return Graph(inputs, outputs, graph.returns)
+    return replace(graph, inputs=inputs, outputs=outputs)

@@ -14,7 +14,9 @@ CPU = torch.device("cpu")
 
 def value_of(scalar: Node, numbers: Mapping[int, Number]) -> Number | None:
     """None if it depends on an unknown size, or on an input that `numbers` lacks."""
-    if isinstance(scalar.op, Constant | Parameter | Size):
+    if isinstance(scalar.op, Constant | Parameter | Size) or (
+        isinstance(scalar.op, Input) and scalar.dtype == torch.int64
+    ):
         return _leaf_value(scalar, numbers)
     values: dict[Node, torch.Tensor] = {}
     for node in _arithmetic([scalar]):
@@ -33,7 +35,7 @@ def inputs_behind_sizes(graph: Graph) -> tuple[int, ...]:
         operand
         for node in graph.nodes
         if isinstance(node.op, Sized)
-        for operand in node.operands[node.op.data_operands :]
+        for operand in node.op.split(node.operands)[1]
     ]
     return tuple(node.op.position for node in _arithmetic(sizes) if isinstance(node.op, Input))
 

@@ -11,8 +11,10 @@ from frontend.ir import (
     Dims,
     Fold,
     Gather,
+    InRange,
     LibraryCall,
     Map,
+    Overwrite,
     Permute,
     Primitive,
     Quantile,
@@ -28,8 +30,8 @@ from frontend.ir import (
 
 def infer_shape(origin: str, op: Primitive, shapes: Sequence[Shape]) -> Shape:
     match op:
-        case Map():
-            return _broadcast(origin, shapes)
+        case Map() | InRange():
+            return broadcast(origin, shapes)
         case Squeeze(dims):
             return _squeeze(origin, dims, shapes[0])
         case Unsqueeze(dims):
@@ -43,11 +45,14 @@ def infer_shape(origin: str, op: Primitive, shapes: Sequence[Shape]) -> Shape:
         case Cat(dim):
             return _cat(origin, dim, shapes)
         case Gather(dim):
-            return _broadcast(origin, [with_size(shapes[0], dim, 1), shapes[1]])
+            return broadcast(origin, [with_size(shapes[0], dim, 1), shapes[1]], shapes)
+        case Overwrite(dim):
+            check_within(origin, "index", shapes[1], "arg", shapes[0], dim)
+            return shapes[0]
         case Top(dims, count=count):
             return with_size(shapes[0], dims[0], count) if dims and count is not None else shapes[0]
         case Quantile():
-            return _broadcast(origin, [_fold(origin, op, shapes[0]), shapes[1]])
+            return broadcast(origin, [_fold(origin, op, shapes[0]), shapes[1]])
         case Fold():
             return _fold(origin, op, shapes[0])
         case Size():
@@ -64,15 +69,28 @@ def innermost(dim: int, rank: int) -> Dims:
     return (*range(dim), *range(dim + 1, rank), dim)
 
 
-def _broadcast(origin: str, shapes: Sequence[Shape]) -> Shape:
+def check_within(
+    origin: str, name: str, shape: Shape, other_name: str, other: Shape, free: int | None
+) -> None:
+    for dim, (size, limit) in enumerate(zip(shape, other, strict=True)):
+        if dim != free and UNKNOWN != limit < size:
+            raise FusionError(
+                f"{origin}: {name} must be no larger than {other_name} in dimension {dim}; "
+                f"got shapes {list(shape)} and {list(other)}"
+            )
+
+
+def broadcast(origin: str, shapes: Sequence[Shape], shown: Sequence[Shape] = ()) -> Shape:
+    """`shown` has the whole shapes, for the error, where only parts of them broadcast."""
     result = []
     for back, sizes in enumerate(zip_longest(*map(reversed, shapes), fillvalue=1), start=1):
         fixed = set(sizes) - {1, UNKNOWN}
         if len(fixed) > 1:
-            listed = " and ".join(str(list(shape)) for shape in shapes if shape)
+            listed = " and ".join(str(list(shape)) for shape in shown or shapes if shape)
             raise FusionError(
                 f"{origin}: sizes must be equal or 1 in each dimension; "
-                f"got shapes {listed}, which conflict in dimension {-back}"
+                f"got shapes {listed}, which conflict in dimension "
+                f"{len(max(shapes, key=len)) - back if shown else -back}"
             )
         result.append(fixed.pop() if fixed else min(sizes))
     return tuple(reversed(result))

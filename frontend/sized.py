@@ -6,7 +6,7 @@ Once a call is bound, it also gives the primitive that takes the op's place.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from frontend.arguments import INT64
 from frontend.dtypes import Number
@@ -17,6 +17,7 @@ from frontend.ir import (
     Expand,
     Iota,
     Kth,
+    LibraryCall,
     Node,
     Pad,
     Primitive,
@@ -26,8 +27,9 @@ from frontend.ir import (
     Top,
     Window,
 )
+from frontend.library_shapes import library_shapes
 from frontend.scalars import value_of
-from frontend.shapes import infer_shape
+from frontend.shapes import check_within, infer_shape
 
 Ints = Sequence[int | None]  # None for a number that is not known yet
 Resolved = tuple[Primitive | None, Shape]  # no primitive where the operand serves as it is
@@ -64,14 +66,38 @@ class Unexpand(Sized):
 class PadBy(Sized):
     """Takes the widths before and after each dim in turn."""
 
-    data_operands = 2
+    @property
+    def data_operands(self) -> int:
+        return 2
 
 
 @dataclass(frozen=True)
 class Count(Sized):
-    """0, 1, 2 and so on. Takes the length."""
+    """0, 1, 2 and so on, in row-major order. Takes the sizes."""
 
-    data_operands = 0
+    @property
+    def data_operands(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Within(Sized):
+    """The corner of the operand `name` that an index covers. Takes the index's sizes."""
+
+    name: str
+    whole: int | None = None  # a dim that is left as it is
+
+
+@dataclass(frozen=True)
+class Library(Sized):
+    """Takes the call's options, after so many tensors."""
+
+    call: LibraryCall
+    tensors: int
+
+    @property
+    def data_operands(self) -> int:
+        return self.tensors
 
 
 @dataclass(frozen=True)
@@ -105,7 +131,11 @@ def resolve(
     origin: str, op: Sized, operands: Sequence[Node], numbers: Mapping[int, Number]
 ) -> Resolved:
     """`numbers` holds the scalar inputs that are known, by position."""
-    values = [value_of(node, numbers) for node in operands[op.data_operands :]]
+    data, scalars = op.split(operands)
+    values = [value_of(node, numbers) for node in scalars]
+    if isinstance(op, Library):
+        shape = library_shapes(op.call.name, [x.shape for x in data], values)[op.call.result]
+        return replace(op.call, options=tuple(value or 0 for value in values)), shape
     if isinstance(op, Fraction):
         if values[0] is not None and not 0 <= values[0].real <= 1:
             raise FusionError(f"{origin}: q must be from 0 to 1; got {values[0]}")
@@ -134,10 +164,13 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
         case PadBy():
             return _padded(origin, shape, values)
         case Count():
-            (length,) = values
-            if length is not None and length < 0:
-                raise FusionError(f"{origin}: length must not be negative; got {length}")
-            return Iota(), (UNKNOWN if length is None else length,)
+            if any(size is not None and size < 0 for size in values):
+                raise FusionError(f"{origin}: a length must not be negative; got {_listed(values)}")
+            return Iota(), _known(values)
+        case Within(name, whole):
+            check_within(origin, "index", _known(values), name, shape, whole)
+            sizes = (shape[dim] if dim == whole else n for dim, n in enumerate(_known(values)))
+            return Window((0,) * len(shape), (1,) * len(shape)), tuple(sizes)
         case EndsIn(name):
             _check_last_sizes(origin, name, shape, values)
             return None, shape
@@ -169,6 +202,10 @@ def _numel(shape: Sequence[int]) -> int | None:
     return None if UNKNOWN in shape else math.prod(shape)
 
 
+def _known(values: Ints) -> Shape:
+    return tuple(UNKNOWN if value is None else value for value in values)
+
+
 def _listed(values: Ints) -> str:
     return f"[{', '.join('?' if value is None else str(value) for value in values)}]"
 
@@ -178,7 +215,7 @@ def _reshaped(origin: str, shape: Shape, values: Ints) -> Shape:
         raise FusionError(
             f"{origin}: sizes must not be negative, except for one -1; got {_listed(values)}"
         )
-    sizes = tuple(UNKNOWN if value is None else value for value in values)
+    sizes = _known(values)
     if -1 in values and 0 in values:
         raise FusionError(f"{origin}: -1 is ambiguous beside a size of 0; got {_listed(values)}")
     numel = _numel(shape)

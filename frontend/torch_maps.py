@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from frontend.dtypes import WIDEST, Number, kind_of
+from frontend.dtypes import WIDEST, Number, converted, kind_of
 from frontend.ir import Map, Node
+from frontend.philox import random_bits
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
@@ -14,7 +15,9 @@ Binary = Callable[[Tensor, Tensor], Tensor]
 def apply_map(node: Node, operands: Sequence[Tensor]) -> Tensor:
     assert isinstance(node.op, Map)
     if node.op.name == "cast":
-        return operands[0].to(node.dtype)
+        return converted(operands[0], node.dtype)
+    if node.op.name == "random_bits":
+        return random_bits(*operands, dtype=node.dtype)
     function: Callable[..., Tensor] = TORCH_MAPS.get(node.op.name) or getattr(torch, node.op.name)
     return function(*operands)
 
@@ -22,7 +25,7 @@ def apply_map(node: Node, operands: Sequence[Tensor]) -> Tensor:
 def filled(node: Node, value: Number, device: torch.device) -> Tensor:
     """A Python number in the node's shape, converted to its dtype as a cast would."""
     wide = torch.full(node.shape, value, dtype=WIDEST[kind_of(node.dtype)], device=device)
-    return wide.to(node.dtype)
+    return converted(wide, node.dtype)
 
 
 def extreme(rows: Tensor, combine: str) -> Tensor:
@@ -93,6 +96,11 @@ def _logical_right_shift(x: Tensor, count: Tensor) -> Tensor:
     return torch.where(count == 0, x, without_sign >> (count - 1))
 
 
+def _erfcinv(x: Tensor) -> Tensor:
+    """`erfinv(1 - x)` would lose a small x."""
+    return (0 - torch.special.ndtri(x.double() / 2) * 0.5**0.5).to(x.dtype)
+
+
 TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "set": lambda x: x,
     "conj": torch.conj_physical,
@@ -113,4 +121,5 @@ TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "minimum": _pairwise("minimum"),
     "maximum": _pairwise("maximum"),
     "logical_right_shift": _logical_right_shift,
+    "erfcinv": _erfcinv,
 }

@@ -1,7 +1,7 @@
 """The symbolic values that users hold, and Python's operators on them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -11,12 +11,17 @@ from frontend.dtypes import DATA_TYPES, DataType
 from frontend.errors import FusionError
 from frontend.ir import Constant, Node, Size
 from frontend.printer import format_type
+from frontend.transcript import located
 
 if TYPE_CHECKING:
     from frontend.ops import Ops
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[["Val", Any], Any]:
+V = TypeVar("V", bound="Val")
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    @located
     def apply(self: "Val", other: Any) -> Any:
         # Arrays go on to be refused by the op: left to Python, `==` would answer False.
         if not isinstance(other, Val | NumberLike | torch.Tensor | np.ndarray | list | tuple):
@@ -26,7 +31,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Val", Any], Any]
     return apply
 
 
-def _operators(name: str) -> tuple[Callable[["Val", Any], "Val"], Callable[["Val", Any], "Val"]]:
+def _operators(name: str) -> tuple[Callable[[V, Any], V], Callable[[V, Any], V]]:
     return _operator(name), _operator(name, reflected=True)
 
 
@@ -51,6 +56,7 @@ class Val:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({format_type(self.node)})"
 
+    @located
     def __bool__(self) -> bool:
         raise FusionError(
             f"bool: {self!r} has no value while recording; choose between values with ops.where"
@@ -77,14 +83,14 @@ class Val:
     __gt__ = _operator("gt")
     __ge__ = _operator("ge")
 
-    def __neg__(self) -> "Val":
-        return self.ops.neg(self)
+    def __neg__(self) -> Self:
+        return cast(Self, self.ops.neg(self))
 
-    def __abs__(self) -> "Val":
-        return self.ops.abs(self)
+    def __abs__(self) -> Self:
+        return cast(Self, self.ops.abs(self))
 
-    def __invert__(self) -> "Val":
-        return self.ops.bitwise_not(self)
+    def __invert__(self) -> Self:
+        return cast(Self, self.ops.bitwise_not(self))
 
 
 class TensorView(Val):

@@ -2,17 +2,32 @@
 
 from frontend.descriptor import compute_tensor_descriptor
 from frontend.dtypes import DataType
-from frontend.errors import DimensionError, FusionError
+from frontend.errors import DimensionError, FusionError, InternalError
+from frontend.older import Scalar, Tensor, Vector, compute_contiguity
 from frontend.values import TensorView, Val
+from fusion import pytorch_utils
+from fusion.alias import install_as_nvfuser
+from fusion.cache import FusionCache, LruFusionCache
 from fusion.definition import FusionDefinition
+from fusion.versions import __version__ as __version__
+from fusion.versions import version
 
-__version__ = "0.1.0.dev0"
 __all__ = [
     "DataType",
     "DimensionError",
+    "FusionCache",
     "FusionDefinition",
     "FusionError",
+    "InternalError",
+    "LruFusionCache",
+    "Scalar",
+    "Tensor",
     "TensorView",
     "Val",
+    "Vector",
+    "compute_contiguity",
     "compute_tensor_descriptor",
+    "install_as_nvfuser",
+    "pytorch_utils",
+    "version",
 ]

@@ -2,23 +2,35 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
 
-from frontend.recorder import Recorder
+from frontend.errors import FusionError, InternalError, extend_message
+from frontend.older import OlderRecorder
+from fusion.cache import FusionCache, LruFusionCache
+from fusion.repro import repro_script
 from fusion.runtime.executor import Executor
-from fusion.runtime.placement import DeviceLike
+from fusion.runtime.facts import flatten
+from fusion.runtime.placement import DeviceLike, check_options, place
 from fusion.runtime.plan import Plan
+from fusion.runtime.validation import expect
 
 
-class FusionDefinition(Recorder):
+class FusionDefinition(OlderRecorder):
     """Record ops inside `with FusionDefinition() as fd:`, then call `fd.execute(inputs)`."""
 
-    def __init__(self) -> None:
+    def __init__(self, id: int | None = None, max_length: int = 1024) -> None:
+        """The arguments are those of nvFuser's older frontend, and are ignored."""
         super().__init__()
         self._default_backend = os.environ.get("FUSION_BACKEND") or None
+        self._executor: Executor | None = None
+        self._last_repro_script: str | None = None
+
+    def __exit__(self, error_type: type | None, *details: object) -> None:
+        super().__exit__(error_type, *details)
+        if self._graph and (self._graph.outputs or self._graph.returns):
+            self._executor = FusionCache.get()._shared(Executor(self._graph))
 
     def execute(
         self,
@@ -28,6 +40,8 @@ class FusionDefinition(Recorder):
         out: Sequence[torch.Tensor] | None = None,
         backend: str | None = None,
         tune: bool = False,
+        save_repro_inputs: bool = False,
+        print_repro: bool = False,
         _enable_options: Sequence[str] = (),
         _disable_options: Sequence[str] = (),
     ) -> list[torch.Tensor]:
@@ -36,10 +50,20 @@ class FusionDefinition(Recorder):
         `out` takes the results in place of new tensors. `backend` is "triton" (the default on a
         GPU), "torch" (unfused; the default on the CPU) or "interpreter" (the kernels, on the CPU).
         `tune` times several schedules for each kernel on the GPU, and keeps the fastest on disk.
+        `save_repro_inputs` serves `last_repro_script`, and `print_repro` prints that script.
         nvFuser's two lists of options are accepted and ignored.
         """
+        executor, arguments = self._executor or self._recorded(), flatten(inputs)
+        if save_repro_inputs:
+            self._last_repro_script = self.repro_script_for(arguments)
+        if print_repro:
+            print(self.repro_script_for(arguments))
         backend = self._default_backend if backend is None else backend
-        return self._executor.execute(inputs, out, device, backend, tune)
+        try:
+            return executor.execute(arguments, out, device, backend, tune)
+        except FusionError as error:
+            self._complete(error, arguments)
+            raise
 
     def explain(self, inputs: Iterable[Any], target: str | None = None) -> Plan:
         """The kernels that `execute` would launch, without compiling or running them.
@@ -47,14 +71,77 @@ class FusionDefinition(Recorder):
         Inputs may be meta tensors. `target` is "a100", "h100", "h200" or "b200"; by default the
         current card, or "h100" without one.
         """
-        return self._executor.explain(inputs, target)
+        executor, arguments = self._recorded(), flatten(inputs)
+        try:
+            return executor.explain(arguments, target)
+        except FusionError as error:
+            self._complete(error, arguments)
+            raise
 
-    @cached_property
-    def _executor(self) -> Executor:
+    def validate(
+        self,
+        inputs: Iterable[Any],
+        reference_outputs: Sequence[torch.Tensor] | None = None,
+        device: DeviceLike = None,
+        **execute_kwargs: Any,
+    ) -> list[torch.Tensor]:
+        """`execute`, with the results checked against these, or else against unfused ops.
+
+        A mismatch raises `AssertionError` with references, and `FusionError` without.
+        """
+        executor, arguments = self._recorded(), flatten(inputs)
+        backend = execute_kwargs.get("backend") or self._default_backend
+        check_options(device, backend, False)
+        try:
+            call = executor.bind(arguments)
+            expected = expect(call, arguments, place(call.device, device, backend)[0])
+        except FusionError as error:
+            self._complete(error, arguments)
+            raise
+        results = self.execute(arguments, device=device, **execute_kwargs)
+        if reference_outputs is None:
+            found = [*results, *(arguments[at] for at in sorted(call.destinations))]
+            problems = [each.mismatch(x) for each, x in zip(expected, found, strict=True)]
+        elif len(references := [*map(torch.as_tensor, reference_outputs)]) != len(results):
+            problems = [f"there are {len(results)} outputs, and {len(references)} references"]
+        else:
+            triples = zip(expected, results, references, strict=False)
+            problems = [each.mismatch(x, reference) for each, x, reference in triples]
+        if any(problems):
+            error_type = FusionError if reference_outputs is None else AssertionError
+            raise error_type("validate: " + "\n".join(filter(None, problems)))
+        return results
+
+    def repro_script_for(self, inputs: Iterable[Any] | None = None) -> str:
+        """A script that records this definition and, given inputs, runs it on random ones alike."""
+        return repro_script(repr(self), None if inputs is None else flatten(inputs))
+
+    def last_repro_script(self) -> str:
+        """`repro_script_for` the inputs of the last call with `save_repro_inputs=True`."""
+        if self._last_repro_script is None:
+            raise AssertionError(
+                "last_repro_script: call execute with save_repro_inputs=True first"
+            )
+        return self._last_repro_script
+
+    def _share_through(self, cache: LruFusionCache) -> None:
+        self._executor = cache._shared(self._recorded())
+
+    def _recorded(self) -> Executor:
+        self._record_definition()
         if self._graph is None:
             raise NotImplementedError(
                 "execute: no definition; a `with fd:` block must first end without an error"
             )
-        if not self._graph.outputs and not self._graph.returns:
+        if self._executor is None:
             raise NotImplementedError("execute: the definition has no output; call add_output")
-        return Executor(self._graph)
+        return self._executor
+
+    def _complete(self, error: FusionError, arguments: list[Any]) -> None:
+        """With what only this definition knows, as equal ones share the executor."""
+        statements = self.ops._transcript.statements
+        if error.statement is not None and error.statement < len(statements):
+            extend_message(error, f"  {statements[error.statement].line}")
+        if isinstance(error, InternalError):
+            script = self.repro_script_for(arguments)
+            extend_message(error, f"Please report it, with this script:\n\n{script}")

@@ -1,14 +1,16 @@
 """What every op does first and last: take in users' values, and hand new ones out."""
 
+import math
 from typing import TYPE_CHECKING, cast
 
 import torch
 
 from frontend.arguments import NumberLike, as_number, kind_of_number
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, WIDEST, Kind, kind_of
+from frontend.dtypes import DATA_TYPES, WIDEST, Kind, kind_of, optional_dtype
 from frontend.errors import FusionError
-from frontend.ir import Node
+from frontend.ir import Constant, Input, Map, Node
+from frontend.transcript import Transcript, located
 from frontend.values import TensorView, Val
 
 if TYPE_CHECKING:
@@ -17,21 +19,28 @@ if TYPE_CHECKING:
 ANY = frozenset(Kind)
 REAL = ANY - {Kind.COMPLEX}
 FLOATS = frozenset({Kind.FLOAT})
+TAKE_UINT64 = ("add_output", "set", "size", "shape", "sdpfa_bwd")
 
 
 class OpFamily:
-    _is_recording = False
+    def __init__(self) -> None:
+        self._is_recording = False
+        self._transcript = Transcript()
+        self._overwrites: dict[int, Val] = {}  # by input position
+        self._draws = 0
 
     def _builder(self, op: str) -> Builder:
         if not self._is_recording:
             raise FusionError(f"{op}: a definition records only inside its `with` block")
-        return Builder(op)
+        return Builder(op, len(self._transcript.statements))
 
     def _value(self, op: str, operand: object, name: str = "each operand") -> Val:
         """A value of this definition; a Python number becomes a constant."""
         if isinstance(operand, Val):
             if operand.ops is not self:
                 raise FusionError(f"{op}: {operand!r} belongs to another FusionDefinition")
+            if operand.node.dtype == torch.uint64 and op not in TAKE_UINT64:
+                raise FusionError(f"{op}: UInt64 only carries the random state of attention")
             return operand
         if not isinstance(operand, NumberLike):
             raise TypeError(
@@ -64,6 +73,34 @@ class OpFamily:
             check_real(op, node)
         return nodes
 
+    def _int_scalar(self, op: str, name: str, operand: object) -> Node:
+        node = self._scalar_node(op, name, operand)
+        if kind_of(node.dtype) is not Kind.INT:
+            raise FusionError(f"{op}: {name} must be an int; got {DATA_TYPES[node.dtype].name}")
+        return node
+
+    def _real_scalar(self, op: str, name: str, operand: object) -> Node:
+        node = self._scalar_node(op, name, operand)
+        check_real(op, node)
+        return node
+
+    @located
+    def _constant(self, op: str, value: object, dtype: object) -> Val:
+        build, node = self._builder(op), self._value(op, as_number(op, "value", value)).node
+        constant = self._scalar(build.cast(node, optional_dtype(op, dtype) or node.dtype))
+        assert isinstance(constant.node.op, Constant)
+        self._transcript.add(
+            "define_scalar", constant, constant.node.op.value, dtype=constant.node.dtype
+        )
+        return constant
+
+    def _overwrite(self, op: str, name: str, position: int, value: Val) -> None:
+        if position in self._overwrites:
+            raise FusionError(
+                f"{op}: an input is overwritten at most once; {name} (input {position}) already is"
+            )
+        self._overwrites[position] = value
+
     def _scalar(self, node: Node) -> Val:
         return Val(cast("Ops", self), node)
 
@@ -85,6 +122,28 @@ def check_kind(op: str, kind: Kind, accepts: frozenset[Kind], *operands: Node) -
         kinds = " or ".join(str(accepted) for accepted in sorted(accepts))
         got = " and ".join(DATA_TYPES[operand.dtype].name for operand in operands)
         raise FusionError(f"{op}: takes {kinds} values; got {got}")
+
+
+def check_one_dtype(op: str, **operands: Node) -> None:
+    if len({node.dtype for node in operands.values()}) > 1:
+        got = " and ".join(DATA_TYPES[node.dtype].name for node in operands.values())
+        raise FusionError(f"{op}: {' and '.join(operands)} must have one dtype; got {got}")
+
+
+def check_rank(op: str, name: str, node: Node, least: int, most: float | None = None) -> None:
+    """Exactly `least`, unless `most` is given."""
+    if not least <= len(node.shape) <= (least if most is None else most):
+        rule = "" if most is None else " or more" if most == math.inf else f" to {most}"
+        raise FusionError(
+            f"{op}: {name} must have rank {least}{rule}; got shape {list(node.shape)}"
+        )
+
+
+def input_behind(node: Node) -> int | None:
+    """The position of the input that this is, or is a cast of."""
+    while node.op == Map("cast"):
+        node = node.operands[0]
+    return node.op.position if isinstance(node.op, Input) else None
 
 
 def check_real(op: str, operand: Node) -> None:

@@ -13,7 +13,7 @@ from frontend.builder import Builder
 from frontend.dtypes import DataType, Kind, arithmetic_dtype, kind_of, optional_dtype
 from frontend.errors import FusionError
 from frontend.ir import Dims, Node
-from frontend.ops.base import FLOATS, check_kind, check_real
+from frontend.ops.base import FLOATS, check_kind
 from frontend.ops.maths import is_infinite
 from frontend.ops.moments import mean_of
 from frontend.ops.reductions import FoldFamily, named_dims
@@ -133,8 +133,7 @@ class CompositeOps(FoldFamily):
         sizes = self._sizes(op, "normalized_shape", normalized_shape)
         if not sizes:
             raise FusionError(f"{op}: normalized_shape must hold at least one size; got []")
-        epsilon = self._scalar_node(op, "eps", eps)
-        check_real(op, epsilon)
+        epsilon = self._real_scalar(op, "eps", eps)
         x = build.apply(EndsIn("arg"), x, *sizes)
         dims = tuple(range(arg.ndim - len(sizes), arg.ndim))
         if is_centred:

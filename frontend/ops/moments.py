@@ -53,14 +53,14 @@ class MomentOps(FoldFamily):
         dtype = self._tensor_node("var_mean", arg).dtype
         if arithmetic_dtype(dtype) != dtype:
             raise FusionError(
-                f"var_mean: takes no 16-bit floats; got {DATA_TYPES[dtype].name}. Cast it to Float"
+                f"var_mean: takes no narrow floats; got {DATA_TYPES[dtype].name}. Cast it to Float"
             )
         return self._var_mean("var_mean", arg, dims, correction, keepdim)
 
     def welford(self, arg: TensorView, dims: Sequence[int]) -> Welford:
         """The mean, the sum of squared deviations from it, and the number of elements."""
         build, x, folded = self._operands_of_variance("welford", arg, dims)
-        mean, squares = (build.squeeze(n, folded) for n in _mean_and_squares(build, x, folded))
+        mean, squares = (build.squeeze(n, folded) for n in mean_and_squares(build, x, folded))
         sizes = (build.size(x, (dim,)) for dim in range(arg.ndim) if dim not in folded)
         count = build.apply(ExpandTo(), build.size(x, folded), *sizes)
         return Welford(self._tensor(mean), self._tensor(squares), IndexTensor(arg.ops, count))
@@ -71,7 +71,7 @@ class MomentOps(FoldFamily):
         build, x, folded = self._operands_of_variance(op, arg, dims)
         if (correction := as_int(op, "correction", correction)) < 0:
             raise FusionError(f"{op}: correction must not be negative; got {correction}")
-        mean, squares = _mean_and_squares(build, x, folded)
+        mean, squares = mean_and_squares(build, x, folded)
         count = build.size(x, folded)
         if correction:
             count = build.map("sub", count, build.constant(correction, count.dtype))
@@ -94,7 +94,7 @@ def mean_of(build: Builder, x: Node, dims: Dims) -> Node:
     return build.map("div", build.reduce("add", x, dims), build.cast(build.size(x, dims), x.dtype))
 
 
-def _mean_and_squares(build: Builder, x: Node, dims: Dims) -> tuple[Node, Node]:
+def mean_and_squares(build: Builder, x: Node, dims: Dims) -> tuple[Node, Node]:
     means, squares = [], []
     for part in build.reals(x):
         means.append(mean_of(build, part, dims))

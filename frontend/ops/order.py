@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args, overload
 import torch
 
 from frontend.arguments import as_dims, as_flag, as_int, listed_dims
-from frontend.dtypes import DATA_TYPES, Kind, kind_of
+from frontend.dtypes import is_float8
 from frontend.errors import FusionError
 from frontend.ir import (
     Cat,
@@ -72,8 +72,8 @@ class OrderOps(FoldFamily):
         build, node = self._builder("kthvalue"), self._real_tensor("kthvalue", arg)
         listed_dims("kthvalue", dim)
         dims = _selected_dims("kthvalue", dim, node)
-        value = build.apply(KthOf(dims), node, self._k("kthvalue", k))
-        return self._located("kthvalue", node, value, dims, keepdim)
+        value = build.apply(KthOf(dims), node, self._int_scalar("kthvalue", "k", k))
+        return self._located("kthvalue", arg, node, value, dims, keepdim)
 
     def quantile(
         self,
@@ -119,8 +119,8 @@ class OrderOps(FoldFamily):
         dims = as_dims("topk", as_int("topk", "dim", dim), arg.ndim)
         as_flag("topk", "sorted", sorted)
         op = TopOf(dims, as_flag("topk", "largest", largest))
-        positions = build.apply(op, node, self._k("topk", k), dtype=torch.int64)
-        return self._taken("topk", node, positions, dims)
+        positions = build.apply(op, node, self._int_scalar("topk", "k", k), dtype=torch.int64)
+        return self._taken("topk", arg, node, positions, dims)
 
     def sort(
         self, arg: TensorView, dim: int = -1, descending: bool = False, stable: bool = False
@@ -137,13 +137,11 @@ class OrderOps(FoldFamily):
     def _real_tensor(self, op: str, arg: TensorView) -> Node:
         node = self._tensor_node(op, arg)
         check_real(op, node)
-        return node
+        return self._builder(op).widen(node) if is_float8(node.dtype) else node
 
-    def _k(self, op: str, k: Operand) -> Node:
-        node = self._scalar_node(op, "k", k)
-        if kind_of(node.dtype) is not Kind.INT:
-            raise FusionError(f"{op}: k must be an int; got {DATA_TYPES[node.dtype].name}")
-        return node
+    def _restored(self, op: str, node: Node, arg: TensorView) -> Node:
+        """A Float8 is selected as the Float that it equals."""
+        return self._builder(op).cast(node, arg.node.dtype)
 
     def _fractions(self, entries: object) -> Node:
         build, listed = self._builder("quantile"), []
@@ -163,13 +161,14 @@ class OrderOps(FoldFamily):
         dims = _selected_dims(op, dim, node)
         value = build.apply(Median(dims, dim is None, skips_nan=op == "nanmedian"), node)
         if dim is None:
-            return self._folded(op, value, dims, keepdim)
-        return self._located(op, node, value, dims, keepdim)
+            return self._folded(op, self._restored(op, value, arg), dims, keepdim)
+        return self._located(op, arg, node, value, dims, keepdim)
 
     def _located(
-        self, op: str, node: Node, value: Node, dims: Dims, keepdim: bool
+        self, op: str, arg: TensorView, node: Node, value: Node, dims: Dims, keepdim: bool
     ) -> ValuesAndIndices:
         position = self._builder(op).apply(Locate(dims), node, value, dtype=torch.int64)
+        value = self._restored(op, value, arg)
         return ValuesAndIndices(*(self._folded(op, x, dims, keepdim) for x in (value, position)))
 
     def _sort(
@@ -179,12 +178,16 @@ class OrderOps(FoldFamily):
         build, node = self._builder(op), self._real_tensor(op, arg)
         dims = as_dims(op, as_int(op, "dim", dim), arg.ndim)
         top = Top(dims, allow_empty=True, descending=as_flag(op, "descending", descending))
-        return self._taken(op, node, build.apply(top, node, dtype=torch.int64), dims)
+        return self._taken(op, arg, node, build.apply(top, node, dtype=torch.int64), dims)
 
-    def _taken(self, op: str, node: Node, positions: Node, dims: Dims) -> ValuesAndIndices:
+    def _taken(
+        self, op: str, arg: TensorView, node: Node, positions: Node, dims: Dims
+    ) -> ValuesAndIndices:
         build = self._builder(op)
         values = build.apply(Gather(*dims), node, positions, dtype=node.dtype) if dims else node
-        return ValuesAndIndices(self._tensor(values), self._tensor(positions))
+        return ValuesAndIndices(
+            self._tensor(self._restored(op, values, arg)), self._tensor(positions)
+        )
 
 
 def _selected_dims(op: str, dim: DimsLike, node: Node) -> Dims:

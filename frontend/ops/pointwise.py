@@ -1,27 +1,27 @@
-"""Elementwise ops. Most are one row: arity, promotion rule and the kinds that they take."""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+"""Elementwise arithmetic, comparisons, bit operations and casts."""
 
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, DataType, Kind, arithmetic_dtype, as_dtype, kind_of
+from frontend.dtypes import DATA_TYPES, DataType, Kind, as_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Constant, Node
-from frontend.ops.base import ANY, REAL, OpFamily, check_kind
-from frontend.promotion import Promotion, Tier, promote
+from frontend.ir import Constant, Map, Node, Stored
+from frontend.ops.base import ANY, REAL, check_kind
+from frontend.ops.table import (
+    BITS,
+    COMMON,
+    INTS,
+    KEEP,
+    NUMBERS,
+    REAL_NUMBERS,
+    TO_BOOL,
+    TO_FLOAT,
+    ElementwiseFamily,
+    Pointwise,
+    promoted,
+    to_bool,
+)
 from frontend.values import Operand, Val
-
-INTS = frozenset({Kind.INT})
-BITS = INTS | {Kind.BOOL}
-NUMBERS = ANY - {Kind.BOOL}
-REAL_NUMBERS = NUMBERS & REAL
-
-
-def to_bool(dtype: torch.dtype) -> torch.dtype:
-    return torch.bool
 
 
 def _constant_power(build: Builder, base: Node, exponent: Node) -> Node | None:
@@ -39,78 +39,44 @@ def _constant_power(build: Builder, base: Node, exponent: Node) -> Node | None:
     return build.map("div", build.constant(1, base.dtype), result) if is_inverse else result
 
 
-@dataclass
-class Pointwise:
-    """A row of the table. As a class attribute it becomes the method of its name."""
+class PointwiseOps(ElementwiseFamily):
+    neg = Pointwise(1, COMMON, NUMBERS, "`-arg`.")
+    abs = Pointwise(1, KEEP, ANY, "The magnitude, which is real.", result=torch.dtype.to_real)
+    conj = Pointwise(1, KEEP, ANY, "The complex conjugate.")
+    ceil = Pointwise(1, KEEP, REAL, "Rounds up.")
+    floor = Pointwise(1, KEEP, REAL, "Rounds down.")
+    round = Pointwise(1, KEEP, REAL, "Rounds to the nearest, and a half to even.")
+    trunc = Pointwise(1, KEEP, REAL, "Rounds toward zero.")
 
-    arity: int
-    promotion: Promotion
-    accepts: frozenset[Kind]  # of the promoted operands
-    result: Callable[[torch.dtype], torch.dtype] = lambda dtype: dtype
-    primitive: str = ""  # where it is not the op's own name
-    # Gives the result from other primitives, or None to leave it to `primitive`.
-    composed: Callable[..., Node | None] = lambda build, *operands: None
-    name: str = field(init=False)
+    mul = Pointwise(2, COMMON, ANY, "`a * b`.")
+    div = Pointwise(2, COMMON, NUMBERS, "`a / b`. Ints round toward zero and stay ints.")
+    truediv = Pointwise(2, TO_FLOAT, ANY, "`a / b`.", primitive="div")
+    floor_divide = Pointwise(2, COMMON, REAL_NUMBERS, "`a / b`, rounded down.")
+    fmod = Pointwise(2, COMMON, REAL_NUMBERS, "The rest of `a / b`, with the sign of `a`.")
+    mod = Pointwise(2, COMMON, REAL_NUMBERS, "As `fmod`, and as `%` in C.", primitive="fmod")
+    remainder = Pointwise(2, COMMON, REAL_NUMBERS, "The rest of `a / b`, with the sign of `b`.")
+    pow = Pointwise(2, COMMON, NUMBERS, "`a ** b`. Ints wrap.", composed=_constant_power)
+    gcd = Pointwise(2, COMMON, INTS, "The greatest common divisor.")
+    minimum = Pointwise(2, COMMON, REAL, "The lesser. NaN propagates.")
+    maximum = Pointwise(2, COMMON, REAL, "The greater. NaN propagates.")
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name, self.primitive = name, self.primitive or name
+    eq = Pointwise(2, COMMON, ANY, "`a == b`.", result=to_bool)
+    ne = Pointwise(2, COMMON, ANY, "`a != b`.", result=to_bool)
+    lt = Pointwise(2, COMMON, REAL, "`a < b`.", result=to_bool)
+    le = Pointwise(2, COMMON, REAL, "`a <= b`.", result=to_bool)
+    gt = Pointwise(2, COMMON, REAL, "`a > b`.", result=to_bool)
+    ge = Pointwise(2, COMMON, REAL, "`a >= b`.", result=to_bool)
 
-    def __get__(self, ops: "PointwiseOps", owner: type) -> Callable[..., Val]:
-        return partial(self.record, ops)
-
-    def record(self, ops: "PointwiseOps", /, *operands: Operand, **keywords: object) -> Val:
-        build = ops._builder(self.name)
-        if keywords:
-            raise TypeError(f"{self.name}: takes no keywords; got {', '.join(keywords)}")
-        if len(operands) != self.arity:
-            raise TypeError(f"{self.name}: takes {self.arity} operands; got {len(operands)}")
-        values = [ops._value(self.name, operand) for operand in operands]
-        dtype = _promoted(self.promotion, values)
-        check_kind(self.name, kind_of(dtype), self.accepts, *(value.node for value in values))
-        wide = arithmetic_dtype(dtype)
-        nodes = [build.cast(value.node, wide) for value in values]
-        node = self.composed(build, *nodes)
-        node = node or build.map(self.primitive, *nodes, dtype=self.result(wide))
-        return ops._like(values, build.cast(node, self.result(dtype)))
-
-
-class PointwiseOps(OpFamily):
-    neg = Pointwise(1, Promotion.COMMON, NUMBERS)
-    abs = Pointwise(1, Promotion.KEEP, ANY, result=torch.dtype.to_real)
-    conj = Pointwise(1, Promotion.KEEP, ANY)
-    ceil = Pointwise(1, Promotion.KEEP, REAL)
-    floor = Pointwise(1, Promotion.KEEP, REAL)
-    round = Pointwise(1, Promotion.KEEP, REAL)
-    trunc = Pointwise(1, Promotion.KEEP, REAL)
-
-    mul = Pointwise(2, Promotion.COMMON, ANY)
-    div = Pointwise(2, Promotion.COMMON, NUMBERS)
-    truediv = Pointwise(2, Promotion.TO_FLOAT, ANY, primitive="div")
-    floor_divide = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
-    fmod = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
-    mod = Pointwise(2, Promotion.COMMON, REAL_NUMBERS, primitive="fmod")
-    remainder = Pointwise(2, Promotion.COMMON, REAL_NUMBERS)
-    pow = Pointwise(2, Promotion.COMMON, NUMBERS, composed=_constant_power)
-    minimum = Pointwise(2, Promotion.COMMON, REAL)
-    maximum = Pointwise(2, Promotion.COMMON, REAL)
-
-    eq = Pointwise(2, Promotion.COMMON, ANY, result=to_bool)
-    ne = Pointwise(2, Promotion.COMMON, ANY, result=to_bool)
-    lt = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
-    le = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
-    gt = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
-    ge = Pointwise(2, Promotion.COMMON, REAL, result=to_bool)
-
-    logical_not = Pointwise(1, Promotion.TO_BOOL, ANY, primitive="bitwise_not")
-    logical_and = Pointwise(2, Promotion.TO_BOOL, ANY, primitive="bitwise_and")
-    logical_or = Pointwise(2, Promotion.TO_BOOL, ANY, primitive="bitwise_or")
-    bitwise_not = Pointwise(1, Promotion.COMMON, BITS)
-    bitwise_and = Pointwise(2, Promotion.COMMON, BITS)
-    bitwise_or = Pointwise(2, Promotion.COMMON, BITS)
-    bitwise_xor = Pointwise(2, Promotion.COMMON, BITS)
-    bitwise_left_shift = Pointwise(2, Promotion.COMMON, INTS)
-    bitwise_right_shift = Pointwise(2, Promotion.COMMON, INTS)
-    logical_right_shift = Pointwise(2, Promotion.COMMON, INTS)
+    logical_not = Pointwise(1, TO_BOOL, ANY, "Whether `arg` is zero.", primitive="bitwise_not")
+    logical_and = Pointwise(2, TO_BOOL, ANY, "Whether neither is zero.", primitive="bitwise_and")
+    logical_or = Pointwise(2, TO_BOOL, ANY, "Whether not both are zero.", primitive="bitwise_or")
+    bitwise_not = Pointwise(1, COMMON, BITS, "`~arg`.")
+    bitwise_and = Pointwise(2, COMMON, BITS, "`a & b`.")
+    bitwise_or = Pointwise(2, COMMON, BITS, "`a | b`.")
+    bitwise_xor = Pointwise(2, COMMON, BITS, "`a ^ b`.")
+    bitwise_left_shift = Pointwise(2, COMMON, INTS, "`a << b`; 0 for a count out of range.")
+    bitwise_right_shift = Pointwise(2, COMMON, INTS, "`a >> b`, filling with the sign.")
+    logical_right_shift = Pointwise(2, COMMON, INTS, "`a >> b`, filling with zeros.")
 
     def add(self, a: Operand, b: Operand, /, *, alpha: Operand = 1) -> Val:
         """`a + alpha*b`, rounded once."""
@@ -123,7 +89,7 @@ class PointwiseOps(OpFamily):
     def reciprocal(self, arg: Operand, /) -> Val:
         """`1 / arg`."""
         build, value = self._builder("reciprocal"), self._value("reciprocal", arg)
-        node = build.cast(value.node, _promoted(Promotion.TO_FLOAT, [value]))
+        node = build.cast(value.node, promoted(TO_FLOAT, [value]))
         return self._like([value], build.map("div", build.constant(1, node.dtype), node))
 
     def where(self, condition: Operand, a: Operand, b: Operand, /) -> Val:
@@ -132,7 +98,7 @@ class PointwiseOps(OpFamily):
         mask, *choices = (self._value("where", operand) for operand in (condition, a, b))
         if mask.node.dtype != torch.bool:
             raise FusionError(f"where: the condition must be Bool; got {mask.dtype().name}")
-        dtype = _promoted(Promotion.KEEP, choices)
+        dtype = promoted(KEEP, choices)
         nodes = [build.cast(choice.node, dtype) for choice in choices]
         return self._like([mask, *choices], build.map("where", mask.node, *nodes))
 
@@ -145,6 +111,12 @@ class PointwiseOps(OpFamily):
         """A copy."""
         build, value = self._builder("set"), self._value("set", arg)
         return self._like([value], build.map("set", value.node))
+
+    def segment_set(self, arg: Operand, /) -> Val:
+        """A copy, which later ops read from memory: a kernel ends here."""
+        build, value = self._builder("segment_set"), self._value("segment_set", arg)
+        node = build.apply(Stored(()) if value.node.shape else Map("set"), value.node)
+        return self._like([value], node)
 
     def real(self, arg: Operand, /) -> Val:
         """The real part; of a real value, the value."""
@@ -189,7 +161,7 @@ class PointwiseOps(OpFamily):
                 f"sub: does not take Bool values; got {values[0].dtype().name} and "
                 f"{values[1].dtype().name}. Cast them, or use bitwise_xor or bitwise_not"
             )
-        dtype = _promoted(Promotion.COMMON, values)
+        dtype = promoted(COMMON, values)
         left, right = (build.cast(value.node, dtype) for value in values)
         if type(alpha) is int and alpha == 1:
             return self._like(values, build.map(op, left, right))
@@ -199,20 +171,6 @@ class PointwiseOps(OpFamily):
                 f"got a {kind_of(scale.dtype)} alpha for {DATA_TYPES[dtype].name}"
             )
         return self._like(values, _add_scaled(build, left, right, scale, op == "sub"))
-
-    def _like(self, operands: Sequence[Val], node: Node) -> Val:
-        """A tensor if any operand is one, else a scalar."""
-        is_tensor = any(operand.is_tensor() for operand in operands)
-        return self._tensor(node) if is_tensor else self._scalar(node)
-
-
-def _promoted(rule: Promotion, values: Sequence[Val]) -> torch.dtype:
-    def tier(value: Val) -> Tier:
-        if not value.is_tensor():
-            return Tier.SCALAR
-        return Tier.TENSOR if value.node.shape else Tier.ZERO_DIM
-
-    return promote(rule, [(tier(value), value.node.dtype) for value in values])
 
 
 def _add_scaled(build: Builder, a: Node, b: Node, alpha: Node, subtract: bool) -> Node:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from frontend.dtypes import extremes, kind_of
+from frontend.dtypes import extremes
 from fusion.codegen.spellings import Parts, spell_constant, spell_map
 from fusion.codegen.steps import StepWriter, suffixes_of
 from fusion.codegen.writer import Scope
@@ -10,7 +10,7 @@ from fusion.schedule.body import Accumulate, Running, Step, identity, state_dtyp
 from fusion.schedule.nest import Loop
 
 # The device functions of a state are `merge_<name>` and `row_<name>`, and of a scan `scan_<name>`.
-_NAMES = {"add": "sum", "mul": "prod", "minimum": "min", "maximum": "max"}
+_NAMES = {"add": "sum", "mul": "prod", "minimum": "min", "maximum": "max", "keyed_add": "keyed"}
 _SUFFIXES = {
     "argmin": ("_value", "_at"),
     "argmax": ("_value", "_at"),
@@ -29,7 +29,8 @@ class FoldWriter:
         self._steps, self._text, self._fold, self._loop = steps, steps.text, fold, loop
         self._kind = fold.op.kind
         self._suffixes = _SUFFIXES.get(self._kind) or suffixes_of(fold.dtype)
-        self._name = "complex_prod" if fold.dtype.is_complex else _NAMES.get(self._kind, self._kind)
+        is_complex_product = fold.dtype.is_complex and self._kind == "mul"
+        self._name = "complex_" * is_complex_product + _NAMES.get(self._kind, self._kind)
         self._shape = [lanes or t.tile if t is loop else t.tile for t in steps.nest.tiled]
         self._takes_samples = (
             isinstance(fold.op, Accumulate)
@@ -118,7 +119,7 @@ class FoldWriter:
     def _merged(self, a: Parts, b: Parts) -> str:
         dtype = self._fold.dtype
         if self._kind in _NAMES:
-            return spell_map(self._kind, [a, b], kind_of(dtype), dtype)
+            return spell_map(self._kind, [a, b], dtype, dtype)
         return f"merge_{self._name}({', '.join(a + b)})"
 
     def _collapsed(self, state: Parts) -> Parts:

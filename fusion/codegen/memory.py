@@ -2,6 +2,7 @@
 
 import torch
 
+from frontend.ir import Manner
 from fusion.codegen.spellings import Parts
 
 
@@ -33,8 +34,13 @@ def spell_store(
     return _call("tl.store", eviction, address, stored, mask)
 
 
-def spell_scatter(dtype: torch.dtype, value: Parts, pointer: str, offset: str, mask: str) -> str:
-    """Of a real value."""
+def spell_scatter(
+    dtype: torch.dtype, value: Parts, pointer: str, offset: str, mask: str, manner: Manner
+) -> str:
+    if manner == "dense":
+        return spell_store(dtype, value, pointer, offset, mask, "")
+    if manner == "atomic":
+        return f'tl.atomic_add({pointer} + {offset}, {value[0]}, {mask}, sem="relaxed")'
     register = {4: "r", 8: "l"}.get(dtype.itemsize, "h")
     assembly = f'"@$3 st.global.b{8 * dtype.itemsize} [$1], $2;", "=r,l,{register},b"'
     stored = value[0] + ".to(tl.int8)" * (dtype == torch.bool)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from frontend.dtypes import Kind, Number, arithmetic_dtype, kind_of
+from frontend.dtypes import Kind, Number, arithmetic_dtype, converted, is_float8, kind_of
 
 Parts = tuple[str, ...]  # a value's text: one expression, or two for a complex value
 
@@ -18,6 +18,11 @@ _TYPES = {
     torch.int16: ("int16", "i16"),
     torch.int32: ("int32", "i32"),
     torch.int64: ("int64", "i64"),
+    torch.uint64: ("uint64", "u64"),
+    # Kernels hold a Float8 as its bits, since cards before sm_89 have no such type.
+    torch.float8_e4m3fn: ("uint8", "u8"),
+    torch.float8_e5m2: ("uint8", "u8"),
+    torch.float8_e8m0fnu: ("uint8", "u8"),
     torch.float16: ("float16", "fp16"),
     torch.bfloat16: ("bfloat16", "bf16"),
     torch.float32: ("float32", "fp32"),
@@ -39,7 +44,11 @@ class Spelling:
     complex: str = ""
 
 
-_LIBDEVICE = "exp exp2 expm1 log log2 log1p rsqrt sin cos tanh erf erfc".split()  # noqa: SIM905
+_ALSO_COMPLEX = (
+    "exp exp2 expm1 log log2 log10 log1p rsqrt "
+    "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+)
+_ONLY_REAL = "atan2 erf erfc erfinv erfcinv lgamma nextafter"
 SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
@@ -57,9 +66,18 @@ SPELLINGS = {
     "floor": Spelling("{0}", float="tl.floor({0})"),
     "round": Spelling("{0}", float="libdevice.rint({0})"),
     "trunc": Spelling("{0}", float="libdevice.trunc({0})"),
-    "sqrt": Spelling("square_root({0})"),
-    "sigmoid": Spelling("sigmoid({0})"),
-    **{name: Spelling(f"libdevice.{name}({{0}})") for name in _LIBDEVICE},
+    "sqrt": Spelling("square_root({0})", complex="complex_sqrt({all})"),
+    "sigmoid": Spelling("sigmoid({0})", complex="complex_sigmoid({all})"),
+    **{
+        name: Spelling(f"libdevice.{name}({{0}})", complex=f"complex_{name}({{all}})")
+        for name in _ALSO_COMPLEX.split()
+    },
+    **{name: Spelling(f"libdevice.{name}({{all}})") for name in _ONLY_REAL.split()},
+    "signbit": Spelling("sign_bit({0})"),
+    "copysign": Spelling("copy_sign({all})"),
+    "gcd": Spelling("greatest_common_divisor({all})"),
+    "random_bits": Spelling("random_bits({all}, {type})"),
+    "keyed_add": Spelling(complex="keyed_add({all})"),
     "exp_fast": Spelling("fast_exp({0})"),
     "sigmoid_fast": Spelling("fast_sigmoid({0})"),
     "div_zeros": Spelling("divide_zeros({all})"),
@@ -107,8 +125,14 @@ def signature_type(dtype: torch.dtype) -> str:
     return _TYPES[dtype.to_real()][1]
 
 
-def spell_map(name: str, operands: Sequence[Parts], kind: Kind, result: torch.dtype) -> str:
-    spelling = SPELLINGS[name]
+def spell_map(
+    name: str, operands: Sequence[Parts], source: torch.dtype, result: torch.dtype
+) -> str:
+    """`source` is the dtype of the last operand."""
+    spelling, kind = SPELLINGS[name], kind_of(source)
+    if name == "cast" and (is_float8(source) or is_float8(result)):
+        way, dtype = ("from", source) if is_float8(source) else ("to", result)
+        spelling = Spelling(f"{way}_{str(dtype).removeprefix('torch.')}({{0}})")
 
     def fill(template: str, places: Sequence[str]) -> str:
         return template.format(*places, all=", ".join(places), type=type_name(result))
@@ -124,6 +148,9 @@ def spell_constant(value: Number, dtype: torch.dtype, shape: Sequence[int] = ())
     if dtype.is_complex:
         parts = value.real, value.imag
         return ", ".join(spell_constant(part, dtype.to_real(), shape) for part in parts)
+    if is_float8(dtype):
+        bits = converted(torch.tensor(float(value.real), device="cpu"), dtype).view(torch.uint8)
+        return spell_constant(bits.item(), torch.uint8, shape)
     if (wide := arithmetic_dtype(dtype)) != dtype:
         return f"{spell_constant(value, wide, shape)}.to({type_name(dtype)})"
     number = float(value.real) if kind_of(dtype) is Kind.FLOAT else int(value.real)

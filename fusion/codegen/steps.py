@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 
-from frontend.dtypes import kind_of
-from frontend.ir import Constant, Input, Map, Parameter, walk
+from frontend.ir import Constant, Input, InRange, Map, Parameter, walk
 from fusion.codegen.addressing import Addressing, index_dtype
 from fusion.codegen.memory import spell_load, spell_scatter, spell_store
 from fusion.codegen.signature import ScalarPart, Signature
@@ -80,7 +79,8 @@ class StepWriter:
             self._look_up(store.access, [position])
             pointer, offset, mask, _ = self.locate("out", store.access)
             mask = " & ".join(filter(None, [*self.value(is_stored), mask]))
-            self.text.line(spell_scatter(dtype, value, pointer, offset, mask))
+            manner = store.value.op.manner
+            self.text.line(spell_scatter(dtype, value, pointer, offset, mask, manner))
 
     def compute_and_store(self, stores: Sequence[Store]) -> None:
         """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""
@@ -101,7 +101,11 @@ class StepWriter:
                 return spell_load(step.dtype, *self.locate("in", step.op))
             case Map(name):
                 operands = [self.text.known[operand] for operand in step.operands]
-                return spell_map(name, operands, kind_of(step.operands[-1].dtype), step.dtype)
+                return spell_map(name, operands, step.operands[-1].dtype, step.dtype)
+            case InRange():
+                index, size, *inside = (self.text.known[operand][0] for operand in step.operands)
+                is_real = " & ".join(filter(None, [self.address.mask(step.axes), *inside]))
+                return f"in_range({index}, {size}, {is_real or True}, {step.origin!r})"
             case Constant(value):
                 return spell_constant(value, step.dtype)
             case Parameter(value):

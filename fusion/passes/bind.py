@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 
+from frontend.arguments import check_index
 from frontend.builder import Builder
 from frontend.dtypes import Number
-from frontend.errors import FusionError
+from frontend.errors import DimensionError, FusionError, blaming
 from frontend.ir import (
     UNKNOWN,
     Arrange,
     Dims,
     Expand,
     Fold,
+    Generator,
     Graph,
     Input,
+    InRange,
     Iota,
     Map,
     Node,
@@ -35,6 +38,7 @@ from frontend.ir import (
     walk,
 )
 from frontend.recorder import check_destination
+from frontend.scalars import value_of
 from frontend.shapes import infer_shape
 from frontend.sized import Unexpand, resolve
 
@@ -52,7 +56,13 @@ def bind_sizes(
     `numbers` has the scalar inputs that shapes depend on; `strides` tells which dims are expanded.
     """
 
+    def bound(node: Node) -> Node:
+        with blaming(node.statement):
+            return with_shape(node)
+
     def with_shape(node: Node) -> Node:
+        if isinstance(node.op, InRange):
+            check_known_index(node, {})
         if isinstance(node.op, Size):
             size = Parameter(math.prod(node.operands[0].shape[dim] for dim in node.op.dims))
             return Builder(node.origin).leaf(size, node.dtype)
@@ -66,7 +76,7 @@ def bind_sizes(
         return replace(node, shape=shape)
 
     inputs = (replace(node, shape=shape) for node, shape in zip(graph.inputs, shapes, strict=True))
-    return rewrite(graph, with_shape, tuple(inputs))
+    return rewrite(graph, bound, tuple(inputs))
 
 
 def _bind_sized(node: Node, op: Sized, numbers: Mapping[int, Number]) -> Node:
@@ -75,9 +85,23 @@ def _bind_sized(node: Node, op: Sized, numbers: Mapping[int, Number]) -> Node:
     if primitive is None:
         return node.operands[0]
     if isinstance(primitive, Iota):
-        build, counts_in = Builder(node.origin), torch.int32 if shape[0] < 2**31 else torch.int64
+        build, counts_in = (
+            Builder(node.origin),
+            torch.int32 if math.prod(shape) < 2**31 else torch.int64,
+        )
         return build.cast(build.leaf(primitive, counts_in, shape), node.dtype)
-    return replace(node, op=primitive, operands=node.operands[: op.data_operands], shape=shape)
+    return replace(node, op=primitive, operands=op.split(node.operands)[0], shape=shape)
+
+
+def check_known_index(check: Node, numbers: Mapping[int, Number]) -> None:
+    """What the host can tell it refuses, since a GPU's assertion ends the use of that GPU."""
+    assert isinstance(check.op, InRange)
+    index, size = check.operands
+    limit = int((value_of(size, {}) or 0).real)
+    if check.op.is_scalar and (value := value_of(index, numbers)) is not None:
+        check_index(check.origin, int(value.real), limit)
+    if index.numel and not limit:
+        raise DimensionError(f"{check.origin}: no index is in range for a dimension of size 0")
 
 
 def _check_expanded(node: Node, dims: Dims, strides: Mapping[int, Sequence[int]]) -> None:
@@ -133,7 +157,17 @@ def bind_out(graph: Graph, out: Sequence[tuple[torch.dtype, Shape]]) -> Graph:
         check_destination(f"execute: out[{len(inputs) - first}]", value, target)
         outputs.append(Output(value, len(inputs)))
         inputs.append(target)
-    return Graph(tuple(inputs), tuple(outputs), tuple(range(first, len(inputs))))
+    return Graph(tuple(inputs), tuple(outputs), tuple(range(first, len(inputs))), graph.draws)
+
+
+def bind_generator(graph: Graph) -> Graph:
+    """Make the seed and the offset the last two inputs."""
+    first, build = len(graph.inputs), Builder("")
+    parts = enumerate(("seed", "offset"), start=first)
+    inputs = {part: build.leaf(Input(at, "scalar"), torch.int64) for at, part in parts}
+    graph = rewrite(graph, lambda x: inputs[x.op.part] if isinstance(x.op, Generator) else x)
+    returns = tuple(at if at < first else at + len(inputs) for at in graph.returns)
+    return replace(graph, inputs=(*graph.inputs, *inputs.values()), returns=returns)
 
 
 def convert_to_destinations(graph: Graph) -> Graph:

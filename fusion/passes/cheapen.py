@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import arithmetic_dtype
 from frontend.ir import Cat, Constant, Graph, Map, Node, Pad, Primitive, Reduce, View
 
 _SCALING = {Map(name) for name in ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "where")}
@@ -85,4 +84,4 @@ def _moves(node: Node) -> bool:
 
 
 def _is_16_bit(node: Node) -> bool:
-    return arithmetic_dtype(node.dtype) != node.dtype
+    return node.dtype.is_floating_point and node.dtype.itemsize == 2

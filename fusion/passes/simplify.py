@@ -21,6 +21,7 @@ from frontend.ir import (
     Map,
     Median,
     Node,
+    Overwrite,
     Pad,
     Reduce,
     Reshape,
@@ -67,8 +68,10 @@ def _simplified(node: Node) -> Node:
             return build.constant(median_of_nothing(node.dtype), node.dtype, node.shape)
         case Scan(dim), (operand,) if node.shape[dim] == 1:
             return operand
-        case Gather(dim), (operand, _) if node.shape[dim] == operand.shape[dim] == 1:
-            return operand
+        case Gather(dim), (operand, _) if operand.shape[dim] == 1:
+            return build.expand(operand, node.shape)
+        case Overwrite(), (base, values, _) if not values.numel:
+            return base
     return _simplified_view(node)
 
 

@@ -10,8 +10,14 @@ import torch
 
 from frontend.dtypes import Number
 from frontend.errors import FusionError
-from frontend.ir import Graph, Input, Output, Shape
-from fusion.passes.bind import bind_out, bind_sizes, convert_to_destinations, results_of
+from frontend.ir import Graph, Input, InRange, Node, Output, Shape
+from fusion.passes.bind import (
+    bind_generator,
+    bind_out,
+    bind_sizes,
+    convert_to_destinations,
+    results_of,
+)
 from fusion.runtime.facts import Facts, TensorFacts, check_inputs, check_tensor
 from fusion.runtime.overlap import Meetings, find_meetings, overlaps_itself, share_memory
 from fusion.runtime.placement import common_device
@@ -43,6 +49,19 @@ class Call:
     @cached_property
     def device(self) -> torch.device | None:
         return common_device({self.names[at]: facts.device for at, facts in self.tensors.items()})
+
+    @cached_property
+    def scalar_checks(self) -> list[Node]:
+        """Of the indices that each run brings as numbers."""
+        return [x for x in self.graph.nodes if x.op == InRange(is_scalar=True)]
+
+    def with_generator(self, seed_device: torch.device | None = None) -> "Call":
+        """With two more arguments, a seed and an offset. The seed is a number or on that device."""
+        tensors = dict(self.tensors)
+        if seed_device:
+            seed = TensorFacts((), (), torch.int64, seed_device, 0, False, False, torch.Tensor)
+            tensors[len(self.names)] = seed
+        return Call(bind_generator(self.graph), tensors, (*self.names, "seed", "offset"), {})
 
     def overlaps(self, meetings: Meetings) -> Overlaps:
         overlaps: dict[tuple[int | None, int | None], int] = {

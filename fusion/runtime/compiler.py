@@ -27,6 +27,8 @@ CACHED_KERNELS = 4096
 
 # IEEE arithmetic: no multiply-add that the text does not ask for, and no flushing of subnormals.
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+# Our assertions stay in, and Triton adds none against ints that wrap.
+_OPTIONS |= {"debug": True, "sanitize_overflow": False}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,12 +1,16 @@
 """The torch back end: runs a bound graph one node at a time, unfused."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from frontend.arguments import check_index
 from frontend.builder import identity_of
+from frontend.dtypes import arithmetic_dtype, converted, is_float8
+from frontend.errors import blaming
 from frontend.ir import (
     ArgExtreme,
     Arrange,
@@ -17,12 +21,15 @@ from frontend.ir import (
     Gather,
     Graph,
     Input,
+    InRange,
     Iota,
     Kth,
+    LibraryCall,
     Locate,
     Map,
     Median,
     Node,
+    Overwrite,
     Pad,
     Parameter,
     Quantile,
@@ -32,10 +39,12 @@ from frontend.ir import (
     Top,
     View,
 )
+from frontend.shapes import with_size
 from frontend.torch_maps import apply_map, extreme, filled
 from fusion.passes.simplify import median_of_nothing
 from fusion.runtime import torch_order as order
-from fusion.runtime.views import apply_view
+from fusion.runtime.library import call_library
+from fusion.schedule.strided import apply_view
 
 
 class Evaluator:
@@ -44,13 +53,18 @@ class Evaluator:
         self._last_user = {operand: node for node in graph.nodes for operand in node.operands}
         for output in graph.outputs:
             self._last_user.pop(output.value, None)
+        self._siblings: defaultdict[Hashable, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            if isinstance(node.op, LibraryCall):
+                self._siblings[node.op.shared_by(node)].append(node)
 
     @torch.no_grad()
     def __call__(self, arguments: list[Any]) -> list[Tensor]:
         graph = self._graph
         values: dict[Node, Tensor] = {}
         for node in graph.nodes:
-            values[node] = self._evaluate(node, [values[o] for o in node.operands], arguments)
+            if node not in values:
+                values |= self._results(node, [values[o] for o in node.operands], arguments)
             for operand in {o for o in node.operands if self._last_user.get(o) is node}:
                 del values[operand]
         # Copies first: a value may be a view of an input, or of another output.
@@ -61,6 +75,23 @@ class Evaluator:
                     arguments[output.destination].copy_(result)
         places = arguments + results
         return [places[position] for position in graph.returns]
+
+    def _results(
+        self, node: Node, operands: Sequence[Tensor], arguments: list[Any]
+    ) -> dict[Node, Tensor]:
+        """Of this node, and of the others that its call of torch gives."""
+        if not isinstance(node.op, LibraryCall):
+            with blaming(node.statement):
+                return {node: self._evaluate(node, operands, arguments)}
+        results, found = call_library(node.op, operands), {}
+        for each in self._siblings[node.op.shared_by(node)]:
+            assert isinstance(each.op, LibraryCall)
+            result = results[each.op.result]
+            found[each] = filled(each, 0, self._device) if result is None else result
+            if each.op.like is not None:
+                like = torch.empty_like(operands[each.op.like])
+                found[each] = like.copy_(found[each])
+        return found
 
     def _evaluate(self, node: Node, operands: Sequence[Tensor], arguments: list[Any]) -> Tensor:
         match node.op:
@@ -76,6 +107,8 @@ class Evaluator:
                 )
             case Map():
                 return apply_map(node, operands)
+            case View() if is_float8(node.dtype):
+                return apply_view(node, order.as_bits(operands[0])).view(node.dtype)
             case View():
                 return apply_view(node, operands[0])
             case Pad(before):
@@ -107,14 +140,22 @@ class Evaluator:
             case Top((dim,), descending=descending):
                 return order.argsort(operands[0], dim, descending).narrow(dim, 0, node.shape[dim])
             case Gather(dim):
-                return order.take(operands[0], operands[1], dim)
+                x = operands[0].expand(with_size(node.shape, dim, operands[0].shape[dim]))
+                return order.take(x, operands[1].expand(node.shape), dim)
+            case InRange():
+                index, size = operands[0], int(operands[1])
+                for end in index.aminmax() if index.numel() else ():
+                    check_index(node.origin, int(end), size)
+                return filled(node, True, self._device)
+            case Overwrite(dim, accumulates):
+                return _overwritten(*operands, dim=dim, accumulates=accumulates)
             case Locate(dims):
                 return order.first_equal(*(_rows(x, dims) for x in operands)).reshape(node.shape)
         raise AssertionError(f"{node.op} is not in a bound graph")
 
 
 def _copy(value: Node, tensor: Tensor) -> Tensor:
-    if not isinstance(value.op, Arrange):
+    if not isinstance(value.op, Arrange) or not value.op.order:
         return tensor.detach().clone()
     dense = torch.empty_permuted(
         value.shape, value.op.order, dtype=value.dtype, device=tensor.device
@@ -132,6 +173,17 @@ def _padded(tensor: Tensor, ground: Tensor, before: Sequence[int], shape: Shape)
         tensor = tensor.narrow(dim, start - shift, end - start)
     overlap.copy_(tensor)
     return result
+
+
+def _overwritten(
+    base: Tensor, values: Tensor, positions: Tensor, *, dim: int, accumulates: bool
+) -> Tensor:
+    if not accumulates:
+        bits = order.as_bits(base).scatter(dim, positions, order.as_bits(values))
+        return bits.view(base.dtype)
+    wide = arithmetic_dtype(base.dtype)
+    total = base.to(wide).index_put([positions.flatten()], values.to(wide), accumulate=True)
+    return converted(total, base.dtype)
 
 
 def _scan(tensor: Tensor, dim: int, combine: Combine) -> Tensor:

@@ -1,13 +1,16 @@
 """Takes a definition's calls: checks and plans the first of each kind, and replays the rest."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
 
+from frontend.errors import FusionError, InternalError, blaming
 from frontend.ir import Graph, Input
 from frontend.scalars import inputs_behind_sizes
+from fusion.passes.bind import check_known_index
 from fusion.runtime.call import Call, bind_call
 from fusion.runtime.evaluator import Evaluator
 from fusion.runtime.facts import (
@@ -16,9 +19,9 @@ from fusion.runtime.facts import (
     check_out,
     facts_of,
     fingerprint,
-    flatten,
     numbers_at,
 )
+from fusion.runtime.generator import draw, is_capturing
 from fusion.runtime.overlap import Meetings, find_meetings
 from fusion.runtime.placement import DeviceLike, check_options, place
 from fusion.runtime.plan import Plan
@@ -35,7 +38,7 @@ CACHED_OVERLAPS = 16  # for each kind of call
 
 class Executor:
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._runner = lru_cache(CACHED_CALLS)(partial(_prepare, graph))
         forms = [node.op.form for node in graph.inputs if isinstance(node.op, Input)]
         self._follows_current_device = "tensor" not in forms
@@ -43,18 +46,17 @@ class Executor:
 
     def execute(
         self,
-        inputs: Iterable[Any],
+        arguments: list[Any],
         out: Sequence[torch.Tensor] | None,
         device: DeviceLike,
         backend: str | None,
         tune: bool,
     ) -> list[torch.Tensor]:
-        arguments = flatten(inputs)
         first_out = None
         if out is not None:
             check_out(out)
             first_out = len(arguments)
-            arguments.extend(out)
+            arguments = [*arguments, *out]
         current = None
         if self._follows_current_device and torch.cuda.is_initialized():
             current = torch.cuda.current_device()
@@ -68,10 +70,12 @@ class Executor:
             return self.execute(arguments[:first_out], out, device, backend, tune)
         return runner(arguments)
 
-    def explain(self, inputs: Iterable[Any], target: str | None) -> Plan:
-        arguments = flatten(inputs)
+    def bind(self, arguments: list[Any]) -> Call:
         given = facts_of(fingerprint(arguments))
-        call = bind_call(self._graph, given, None, dict(numbers_at(self._size_inputs, arguments)))
+        return bind_call(self.graph, given, None, dict(numbers_at(self._size_inputs, arguments)))
+
+    def explain(self, arguments: list[Any], target: str | None) -> Plan:
+        call = self.bind(arguments)
         device = call.device
         if target is not None:
             card = named_card(target)
@@ -82,7 +86,9 @@ class Executor:
         else:
             card = DEFAULT_CARD
         meetings = find_meetings(arguments, call.spans, call.destinations)
-        return make_plan(call, call.overlaps(meetings), card)
+        with _our_fault():
+            drawing = call.with_generator() if call.graph.draws else call
+            return make_plan(drawing, call.overlaps(meetings), card)
 
 
 def _prepare(
@@ -99,9 +105,38 @@ def _prepare(
     given = facts_of(facts)
     out = None if first_out is None else given[first_out:]
     call = bind_call(graph, given[:first_out], out, dict(numbers))
-    build = partial(_build_runner, call, *place(call.device, device, backend), tune)
+    target, backend = place(call.device, device, backend)
     if call.resizes:
         return call
+    runner_for = partial(_runner_for, target, backend, tune)
+    runner = _drawing(call, target, runner_for) if graph.draws else runner_for(call)
+    if not call.scalar_checks:
+        return runner
+
+    def run_checked(arguments: list[Any]) -> list[torch.Tensor]:
+        numbers = dict(numbers_at(range(len(arguments)), arguments))
+        for check in call.scalar_checks:
+            with blaming(check.statement):
+                check_known_index(check, numbers)
+        return runner(arguments)
+
+    return run_checked
+
+
+def _drawing(call: Call, device: torch.device, runner_for: Callable[[Call], Runner]) -> Runner:
+    @cache
+    def runner(is_captured: bool) -> Runner:
+        return runner_for(call.with_generator(device if is_captured else None))
+
+    def run_with_seed(arguments: list[Any]) -> list[torch.Tensor]:
+        is_captured = is_capturing(device)
+        return runner(is_captured)(arguments + draw(device, call.graph.draws, is_captured))
+
+    return run_with_seed
+
+
+def _runner_for(device: torch.device, backend: str, tune: bool, call: Call) -> Runner:
+    build = partial(_build_runner, call, device, backend, tune)
     if not call.destinations:
         return build(())
     build = lru_cache(CACHED_OVERLAPS)(build)  # type: ignore[assignment]
@@ -119,19 +154,31 @@ def _build_runner(
     call: Call, device: torch.device, backend: str, tune: bool, meetings: Meetings
 ) -> Runner:
     overlaps = call.overlaps(meetings)
-    compute, views = _back_end(call, overlaps, device, backend, tune), call.views_for(overlaps)
+    with _our_fault():
+        compute, views = _back_end(call, overlaps, device, backend, tune), call.views_for(overlaps)
     if not views:
         return compute
 
     def run_with_views(arguments: list[Any]) -> list[torch.Tensor]:
         results = compute(arguments)
-        for view, places in views:
-            tensor = view.of(arguments[view.position])
+        for position, view, places in views:
+            tensor = view.of(arguments[position])
             for at in places:
                 results[at] = tensor
         return results
 
     return run_with_views
+
+
+@contextmanager
+def _our_fault() -> Iterator[None]:
+    """Around planning and compiling, which come after the call's checks."""
+    try:
+        yield
+    except (FusionError, ImportError, MemoryError, OSError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise InternalError(f"execute: the compiler failed with {error!r}") from error
 
 
 def _back_end(
@@ -144,7 +191,8 @@ def _back_end(
         from fusion.runtime.interpreter import InterpretedLaunch
 
         plan = make_plan(call, overlaps, DEFAULT_CARD)
-        return PlanRunner(plan, len(call.names), device, InterpretedLaunch)
+        run = PlanRunner(plan, len(call.names), device, InterpretedLaunch)
+        return partial(_undone_on_error, run, call.destinations)
     card = card_of(device)
     from fusion.runtime.compiler import compile_kernels
     from fusion.runtime.launcher import CudaLaunch
@@ -153,3 +201,17 @@ def _back_end(
     plan = make_plan(call, overlaps, card, partial(tuned_tiles, device=device) if tune else None)
     compile_kernels([kernel.code for kernel in plan.kernels], card.capability)
     return PlanRunner(plan, len(call.names), device, partial(CudaLaunch, device=device.index))
+
+
+def _undone_on_error(
+    run: Runner, destinations: frozenset[int], arguments: list[Any]
+) -> list[torch.Tensor]:
+    """An interpreted kernel may meet a bad index after it has written some."""
+    saved = {at: arguments[at].detach().clone() for at in destinations}
+    try:
+        return run(arguments)
+    except FusionError:
+        with torch.inference_mode():
+            for at, old in saved.items():
+                arguments[at].copy_(old)
+        raise

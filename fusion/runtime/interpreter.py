@@ -8,7 +8,7 @@ make the interpreter compute what a GPU does, where it would not.
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +18,8 @@ import triton
 import triton.language as tl
 from triton.runtime import interpreter
 
+from frontend.arguments import check_index
+from frontend.torch_maps import TORCH_MAPS
 from fusion.codegen.signature import KernelCode
 from fusion.runtime.compiler import CACHED_KERNELS, TRITON_LOCK, load_module
 from fusion.runtime.plan import Kernel
@@ -28,9 +30,9 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "atan2": np.arctan2,
     "pow": np.power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": lambda x: torch.erf(torch.from_numpy(x)).numpy(),
-    "erfc": lambda x: torch.erfc(torch.from_numpy(x)).numpy(),
+    "ffs": lambda x: np.frexp(x & -x)[1].astype(x.dtype),
 }
+_ONLY_IN_TORCH = ("erf", "erfc", "erfinv", "erfcinv", "lgamma")
 
 
 class InterpretedLaunch:
@@ -64,6 +66,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
         module = load_module(code.source)
     module["libdevice"] = _Libdevice()
     module["approximate"] = _approximate
+    module["assert_in_range"] = _assert_in_range
     module["store_apart"] = _store_apart
     return module[code.name].fn
 
@@ -76,7 +79,8 @@ class _Libdevice:
     """The interpreter has no libdevice; NumPy has the same functions."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = _FUNCTIONS.get(name) or getattr(np, name)
+        in_torch = partial(_in_torch, name) if name in _ONLY_IN_TORCH else None
+        function = in_torch or _FUNCTIONS.get(name) or getattr(np, name)
 
         def call(*operands: Any) -> Any:
             widest = max(operands, key=lambda operand: len(operand.shape))
@@ -89,6 +93,17 @@ class _Libdevice:
             )
 
         return call
+
+
+def _in_torch(name: str, x: np.ndarray) -> np.ndarray:
+    return (TORCH_MAPS.get(name) or getattr(torch, name))(torch.from_numpy(x)).numpy()
+
+
+def _assert_in_range(holds: Any, index: Any, size: Any, op: str) -> None:
+    """An exception, where a GPU has its assertion."""
+    indices, is_fine = np.broadcast_arrays(index.handle.data, holds.handle.data)
+    if not is_fine.all():
+        check_index(op, indices[~is_fine.astype(bool)][0], size.handle.data.item())
 
 
 def _approximate(x: Any, instruction: str) -> Any:

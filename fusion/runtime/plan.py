@@ -71,7 +71,10 @@ class Plan:
         bodies = [kernel.body for kernel in self.kernels]
         read = {load.buffer for body in bodies for load in body.loads}
         written = {store.access.buffer for body in bodies for store in body.stores}
-        written |= {step.result for step in self.steps if isinstance(step, LibraryStage)}
+        for step in self.steps:
+            if isinstance(step, LibraryStage):
+                read.update(step.reads)
+                written.update(step.results.values())
         return sum(
             buffer.nbytes
             for buffer in [*read - {*self.results}, *written]
@@ -87,7 +90,8 @@ class Plan:
         positions = itertools.count()
         for step in self.steps:
             if isinstance(step, LibraryStage):
-                lines.append(f"torch: {step.call.name} of {list(step.result.shape)}")
+                shapes = ", ".join(str(list(view.shape)) for _, view in step.operands)
+                lines.append(f"torch: {step.call.name} of {shapes}")
                 continue
             lines += [
                 f"kernel {next(positions)}: {step.code.name}",

@@ -8,8 +8,10 @@ from frontend.ir import Graph
 from fusion.codegen.emitter import emit
 from fusion.passes.cheapen import cheapen
 from fusion.passes.decode import decode_inputs
+from fusion.passes.library import store_library_operands
 from fusion.passes.nest_folds import nest_folds
 from fusion.passes.order import lower_order_statistics
+from fusion.passes.overwrites import lower_overwrites
 from fusion.passes.simplify import share_equal_nodes, simplify
 from fusion.runtime.call import Call
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel, Plan
@@ -69,8 +71,9 @@ def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:
         conjugated={position for position, facts in call.tensors.items() if facts.is_conj},
         negated={position for position, facts in call.tensors.items() if facts.is_neg},
     )
-    graph = cheapen(nest_folds(simplify(graph)))
-    return share_equal_nodes(lower_order_statistics(graph, layouts))
+    graph = lower_overwrites(cheapen(nest_folds(simplify(graph))))
+    graph = share_equal_nodes(lower_order_statistics(graph, layouts))
+    return share_equal_nodes(store_library_operands(graph, layouts))
 
 
 def make_kernel(stage: Stage, overlaps: Overlaps, card: Card) -> Kernel:

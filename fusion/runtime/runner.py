@@ -1,20 +1,20 @@
 """Runs a plan: allocates, gathers each kernel's arguments, launches."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from frontend.ir import LibraryCall
 from fusion.codegen.signature import ScalarPart
+from fusion.runtime.library import call_library
 from fusion.runtime.plan import Kernel, Plan
 from fusion.runtime.scratch import lay_out_scratch
-from fusion.runtime.torch_order import sort_keys
 from fusion.schedule.layout import Buffer
+from fusion.schedule.scheduler import LibraryStage
+from fusion.schedule.strided import Strided
 
 Launch = Callable[[Sequence[float]], None]  # takes the addresses and scalars of one call
-LIBRARY: dict[str, Callable[..., None]] = {"sort": sort_keys}
 
 
 class PlanRunner:
@@ -27,63 +27,109 @@ class PlanRunner:
         device: torch.device,
         make_launch: Callable[[Kernel], Launch],
     ) -> None:
-        sources = dict.fromkeys(source for step in plan.steps for source in step.sources)
-        buffers = [source for source in sources if isinstance(source, Buffer)]
-        outputs = dict.fromkeys(result for result in plan.results if isinstance(result, Buffer))
-        # A call's tensors are its arguments, then its new outputs.
+        last_use = {source: at for at, step in enumerate(plan.steps) for source in step.sources}
+        buffers = [source for source in last_use if isinstance(source, Buffer)]
+        stages = [step for step in plan.steps if isinstance(step, LibraryStage)]
+        from_torch = dict.fromkeys(buffer for stage in stages for buffer in stage.results.values())
+        returned = dict.fromkeys(result for result in plan.results if isinstance(result, Buffer))
+        outputs = [buffer for buffer in returned if buffer not in from_torch]
+        # A call's tensors are its arguments, its new outputs, what torch makes, and the scratch.
         positions = {buffer: buffer.argument for buffer in buffers if buffer.argument is not None}
-        positions |= {buffer: arguments + at for at, buffer in enumerate(outputs)}
+        positions |= {buffer: arguments + at for at, buffer in enumerate([*outputs, *from_torch])}
+        addressed = [buffer for buffer in positions if buffer not in from_torch]
         scratch = [buffer for buffer in buffers if buffer not in positions]
-        scalars = [source for source in sources if isinstance(source, ScalarPart)]
-        # Its values are the tensors' addresses, then the scratch addresses, then the scalars.
-        places = {source: at for at, source in enumerate([*positions, *scratch, *scalars])}
+        scalars = [source for source in last_use if isinstance(source, ScalarPart)]
+        # Its values are the addresses and scalars that kernels take, in this order.
+        places = {s: at for at, s in enumerate([*addressed, *scratch, *scalars, *from_torch])}
 
         self._device = device
         self._outputs = [(buffer.shape, buffer.strides, buffer.dtype) for buffer in outputs]
-        self._addressed = list(positions.values())
+        self._addressed = [positions[buffer] for buffer in addressed]
         offsets, self._scratch_bytes = lay_out_scratch(plan.steps, scratch)
         self._scratch_offsets = [offsets[buffer] for buffer in scratch]
         self._scalars = [(scalar.argument, scalar.part) for scalar in scalars]
-        # Last come the tensors for torch's calls: a call's own, or parts of the scratch memory.
-        self._handed: list[int | tuple[Buffer, int]] = []
-        self._launches: list[tuple[Callable[[Any], None], Sequence[int]]] = []
-        for step in plan.steps:
+        self._blanks: list[Any] = [None] * len(from_torch)
+        self._launches: list[tuple[Any, Sequence[int] | None]] = []
+        alive = from_torch.keys() - returned
+        for at, step in enumerate(plan.steps):
             if isinstance(step, Kernel):
                 taken = [places[source] for source in step.sources if not isinstance(source, int)]
                 self._launches.append((make_launch(step), taken))
                 continue
-            first = len(places) + len(self._handed)
-            self._handed += [
-                (b, offsets[b]) if b in offsets else positions[b] for b in step.sources
-            ]
-            call = partial(_call_torch, step.call)
-            self._launches.append((call, range(first, first + len(step.sources))))
+            alive -= (dead := {buffer for buffer in alive if last_use[buffer] < at})
+            self._launches.append(
+                (_TorchCall(step, device, positions, places, offsets, dead), None)
+            )
         self._results = [positions[at] if isinstance(at, Buffer) else at for at in plan.results]
 
-    def __call__(self, arguments: list[Any]) -> list[torch.Tensor]:
-        # All memory comes first, so that running out of it leaves nothing half written.
+    def __call__(self, arguments: list[Any]) -> list[Tensor]:
+        # All our memory comes first, so that running out of it leaves nothing half written.
         tensors = arguments.copy()
         for shape, strides, dtype in self._outputs:
             tensors.append(torch.empty_strided(shape, strides, dtype=dtype, device=self._device))
         values: list[Any] = [tensors[at].data_ptr() for at in self._addressed]
+        tensors += self._blanks
         if self._scratch_bytes:
-            scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device)
-            start = scratch.data_ptr()
+            tensors.append(torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device))
+            start = tensors[-1].data_ptr()
             values += [start + offset for offset in self._scratch_offsets]
         for at, part in self._scalars:
-            number = tensors[at].item() if isinstance(tensors[at], torch.Tensor) else tensors[at]
+            number = tensors[at].item() if isinstance(tensors[at], Tensor) else tensors[at]
             values.append(getattr(number, part))
-        for place in self._handed:
-            values.append(tensors[place] if isinstance(place, int) else _view(scratch, *place))
+        values += self._blanks
         for launch, places in self._launches:
-            launch([values[at] for at in places])
+            if places is None:
+                launch(tensors, values)
+            else:
+                launch([values[at] for at in places])
         return [tensors[at] for at in self._results]
 
 
-def _view(scratch: torch.Tensor, buffer: Buffer, offset: int) -> torch.Tensor:
-    return scratch[offset:].view(buffer.dtype).as_strided(buffer.shape, buffer.strides)
+class _TorchCall:
+    """Torch allocates its own results. They join a call's tensors and values."""
 
+    def __init__(
+        self,
+        stage: LibraryStage,
+        device: torch.device,
+        positions: Mapping[Buffer, int],
+        places: Mapping[Any, int],
+        offsets: Mapping[Buffer, int],
+        dead: set[Buffer],
+    ) -> None:
+        self._stage, self._device = stage, device
+        self._positions, self._places, self._offsets = positions, places, offsets
+        self._dead = [positions[buffer] for buffer in dead]
 
-def _call_torch(call: LibraryCall, tensors: Sequence[torch.Tensor]) -> None:
-    """The last tensor takes the result."""
-    LIBRARY[call.name](*tensors, call.dim)
+    def __call__(self, tensors: list[Any], values: list[Any]) -> None:
+        for at in self._dead:
+            tensors[at] = None
+        operands = [self._operand(tensors, *operand) for operand in self._stage.operands]
+        results = call_library(self._stage.call, operands)
+        for at, buffer in self._stage.results.items():
+            tensor = tensors[self._positions[buffer]] = self._as_planned(results[at], buffer)
+            values[self._places[buffer]] = tensor.data_ptr()
+
+    def _operand(self, tensors: list[Any], buffer: Buffer, view: Strided) -> Tensor:
+        if 0 in buffer.shape:
+            return self._new(buffer)
+        if buffer in self._offsets:
+            return view.of(tensors[-1][self._offsets[buffer] :].view(buffer.dtype))
+        tensor = tensors[self._positions[buffer]]
+        return tensor if view == (buffer.shape, buffer.strides, 0) else view.of(tensor)
+
+    def _as_planned(self, result: Tensor | None, buffer: Buffer) -> Tensor:
+        """Later kernels rely on its strides, which torch does not promise."""
+        if result is None:
+            return self._new(buffer).zero_()
+        assert (result.dtype, result.shape) == (buffer.dtype, buffer.shape)
+        if result.stride() == buffer.strides:
+            return result
+        dims = zip(buffer.shape, buffer.strides, result.stride(), strict=True)
+        if all(size == 1 or planned == given for size, planned, given in dims):
+            return result.as_strided(buffer.shape, buffer.strides)
+        return self._new(buffer).copy_(result)
+
+    def _new(self, buffer: Buffer) -> Tensor:
+        shape, strides = buffer.shape, buffer.strides
+        return torch.empty_strided(shape, strides, dtype=buffer.dtype, device=self._device)

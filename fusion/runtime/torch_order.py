@@ -18,28 +18,32 @@ def argsort(tensor: Tensor, dim: int, descending: bool = False) -> Tensor:
     return tensor.sort(dim=dim, descending=descending, stable=True).indices
 
 
-def sort_keys(keys: Tensor, positions: Tensor, dim: int) -> None:
-    """Writes the stable order of int keys into `positions`."""
+def sort_keys(keys: Tensor, dim: int) -> Tensor:
+    """The stable order of int keys."""
     length = keys.shape[dim]
     if length <= LONGEST_SORT:
-        torch.sort(keys, dim=dim, stable=True, out=(torch.empty_like(keys), positions))
-        return
+        return torch.sort(keys, dim=dim, stable=True).indices
     # Sort both halves. An element then goes behind the lesser ones of the other half.
     halves = keys.movedim(dim, -1).tensor_split([length // 2], -1)
-    orders = [torch.empty_like(half, dtype=torch.int64) for half in halves]
-    for half, order in zip(halves, orders, strict=True):
-        sort_keys(half, order, -1)
+    orders = [sort_keys(half, -1) for half in halves]
+    positions = torch.empty_like(keys, dtype=torch.int64)
     runs = [take(half, order, -1).contiguous() for half, order in zip(halves, orders, strict=True)]
     for later, order in enumerate(orders):
         places = torch.searchsorted(runs[1 - later], runs[later], right=bool(later))
         places += torch.arange(order.shape[-1], device=keys.device)
         positions.movedim(dim, -1).scatter_(-1, places, order.add_(later * (length // 2)))
+    return positions
 
 
 def take(tensor: Tensor, positions: Tensor, dim: int) -> Tensor:
     """As ints, which keep the bits of a NaN."""
-    bits = tensor.resolve_neg().view(SIGNED_OF_SIZE[tensor.dtype.itemsize])
-    return bits.gather(dim, positions).view(tensor.dtype)
+    return as_bits(tensor).gather(dim, positions).view(tensor.dtype)
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """Torch moves these in all its ops, as it does not a Float8."""
+    plain = tensor.resolve_neg().resolve_conj()
+    return plain.view(SIGNED_OF_SIZE.get(tensor.itemsize, tensor.dtype))
 
 
 def first_equal(rows: Tensor, value: Tensor) -> Tensor:

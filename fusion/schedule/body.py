@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 
 from frontend.dtypes import Number, extremes
-from frontend.ir import Combine, Constant, Input, Map, Parameter, walk
+from frontend.ir import Combine, Constant, Input, InRange, Manner, Map, Parameter, walk
 from fusion.schedule.indexing import (
     Axis,
     Guard,
@@ -94,9 +94,11 @@ class Numbering:
 class Placed:
     """What a scatter stores: its operands are the value, its position, and whether it is stored."""
 
+    manner: Manner
+
 
 # A `Linear` is the value of an iota.
-Op = (Map | Constant | Parameter | Input | Access | Linear | Inside | Placed) | (
+Op = (Map | Constant | Parameter | Input | Access | Linear | Inside | InRange | Placed) | (
     Accumulate | Component | Running | Numbering
 )
 

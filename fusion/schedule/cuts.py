@@ -10,6 +10,7 @@ from frontend.ir import (
     Fold,
     Gather,
     Iota,
+    LibraryCall,
     Node,
     Pad,
     Permute,
@@ -20,6 +21,7 @@ from frontend.ir import (
     walk,
 )
 from fusion.schedule.cost import is_cheaper_to_store
+from fusion.schedule.strided import view_base
 from fusion.schedule.visits import must_be_stored
 
 # Between cut points. These keep any one value within a kernel's limits, and planning linear.
@@ -34,6 +36,8 @@ def cut_points(values: Sequence[Node]) -> list[Node]:
     """Operands first."""
     nodes = list(walk(values))
     chosen = _ends_of_folds(nodes)
+    for_torch = (x for node in nodes if isinstance(node.op, LibraryCall) for x in node.operands)
+    chosen.update(view_base(operand) for operand in for_torch if operand.numel)
     users = Counter(operand for node in nodes for operand in set(node.operands))
     users.update(values)
     cones: dict[Node, _Cone] = {}

@@ -31,7 +31,7 @@ def defer_unsafe_writes(
     safe: list[Stage | LibraryStage] = []
     copies = []
     for position, stage in enumerate(stages):
-        if isinstance(stage, LibraryStage):  # it touches only memory of our own
+        if isinstance(stage, LibraryStage):  # it writes only new memory
             safe.append(stage)
             continue
         stores = []

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from frontend.ir import Arrange, Dims, Input, Node, Permute, Reshape, Scatter, Shape, walk
+from frontend.ir import (
+    Arrange,
+    Dims,
+    Input,
+    LibraryCall,
+    Node,
+    Permute,
+    Reshape,
+    Scatter,
+    Shape,
+    walk,
+)
 from frontend.shapes import innermost
 
 Strides = tuple[int, ...]
@@ -81,11 +92,15 @@ class Layouts:
             if new not in self._preferred:
                 self._preferred[new] = self._infer(new)
         order = memory_order(node.shape, [self._reaches(node)])
-        if isinstance(node.op, Arrange):
+        if isinstance(node.op, Arrange) and node.op.order:
             order = node.op.order
         elif isinstance(node.op, Scatter):
             order = innermost(node.op.dim, len(node.shape))
         return Buffer(node.dtype, node.shape, dense_strides(node.shape, order))
+
+    def input_strides(self, node: Node) -> Strides | None:
+        """None unless it is an input that is passed by address."""
+        return self._input_strides.get(node.op.position) if isinstance(node.op, Input) else None
 
     def _strides(self, node: Node) -> Strides:
         """How far the first step along each of its own dims goes."""
@@ -114,8 +129,11 @@ class Layouts:
         match node.op:
             case Input(position):
                 return shape, self._input_strides.get(position, ())
-            case Arrange(order):
+            case Arrange(order) if order:
                 return shape, dense_strides(shape, order)
+            case LibraryCall(like=like):
+                given = [(0,) * rank if like is None else self._reaches(node.operands[like])]
+                return shape, dense_strides(shape, memory_order(shape, given))
             case Reshape():
                 return self._preferred[node.operands[0]]
             case Permute(dims):

@@ -1,17 +1,21 @@
 """Cuts a graph into groups, each of which the scheduler takes as one body."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from frontend.ir import Cat, Fold, LibraryCall, Node, Scatter, walk
+import torch
+
+from frontend.builder import Builder
+from frontend.ir import Cat, Fold, LibraryCall, Node, Overwrite, Scatter, walk
 from fusion.schedule.cards import Card
 from fusion.schedule.clusters import SharedMemory, clusters
 from fusion.schedule.cost import cost, least_cost
 from fusion.schedule.cuts import cut_points
 from fusion.schedule.layout import Buffer, Layouts
 from fusion.schedule.scheduler import LibraryStage, Schedulable, prepare
+from fusion.schedule.strided import Strided, as_strided, view_base
 from fusion.schedule.trace import Write, trace
 from fusion.schedule.views import cat_corners
 from fusion.schedule.visits import BufferOf, Refusal, must_be_stored
@@ -80,7 +84,7 @@ def _greedy(
 ) -> list[Group | LibraryStage]:
     writes = [write for cluster in clustered for write in cluster]
     results = {w.value: w for w in writes if w.buffer.argument is None and w.corner is None}
-    points = set(cut_points([write.value for write in writes]))
+    points = set(cut_points([write.value for write in writes])) - drafts.inputs.keys()
     for cluster in clustered:
         needs = walk((write.value for write in cluster), drafts.cuts.__contains__)
         cuts = [node for node in needs if node in points and node not in drafts.cuts]
@@ -99,7 +103,7 @@ def _greedy(
     for group in reversed(drafts.groups):
         if isinstance(group, LibraryStage):
             groups.append(group)
-            needed |= {*group.operands}
+            needed |= {*group.reads}
             continue
         body, card = group.content.body, group.content.card
         if stores := tuple(store for store in body.stores if store.access.buffer in needed):
@@ -116,7 +120,8 @@ class _Drafts:
     def __init__(self, inputs: Mapping[Node, Buffer], shared: SharedMemory, card: Card) -> None:
         self.groups: list[Group | LibraryStage] = []
         self.cuts: dict[Node, Buffer] = {}
-        self._inputs, self._card = inputs, card
+        self.inputs, self._card = inputs, card
+        self._calls: dict[Hashable, int] = {}  # the place of each call of torch among the groups
         self._writes: defaultdict[int, list[Write]] = defaultdict(list)
         self._reserved = 0
         self._home: dict[Node, int] = {}  # the last group that computes each cut point
@@ -133,21 +138,26 @@ class _Drafts:
     def place_cut(self, write: Write) -> None:
         node = write.value
         if isinstance(node.op, LibraryCall):
-            operands = tuple(self.cuts[operand] for operand in node.operands)
-            self._home[node] = len(self.groups)
-            self.groups.append(LibraryStage(node.op, operands, write.buffer))
+            self._home[node] = self._place_library_call(node, node.op, write.buffer)
+        elif isinstance(node.op, Overwrite):
+            base, *scattered = node.operands
+            copied = self.place(Write(base, write.buffer))
+            op = Scatter(node.op.dim, "atomic" if node.op.accumulates else "dense")
+            always = Builder(node.origin).constant(True, torch.bool)
+            scatter = replace(node, op=op, operands=(*scattered, always))
+            self._home[node] = self.place(Write(scatter, write.buffer), first=copied + 1)
         else:
             pieces = _in_slices(write) if must_be_stored(node) else [write]
             self._home[node] = max([self.place(piece) for piece in pieces])
         self.cuts[node] = write.buffer
 
-    def place(self, write: Write) -> int:
+    def place(self, write: Write, first: int = 0) -> int:
         value = write.value
         homes, destinations = self._sources(value)
-        earliest = max([self._last_reader[write.buffer.argument], *homes])
+        earliest = max([first, self._last_reader[write.buffer.argument], *homes])
         size = value.operands[0].numel if isinstance(value.op, Fold | Scatter) else value.numel
         later = (at for at in self._by_size[size] if at > earliest and self._has_room(at))
-        offers = [earliest, *sorted(later)[:MAX_OFFERS]] if self.groups else []
+        offers = [earliest, *sorted(later)[:MAX_OFFERS]] if earliest < len(self.groups) else []
         position, group = self._cheapest(write, offers)
         self.groups[position : position + 1] = [group]
         self._writes[position].append(write)
@@ -176,6 +186,23 @@ class _Drafts:
                 del waiting[write]
                 yield write
 
+    def _place_library_call(self, node: Node, call: LibraryCall, result: Buffer) -> int:
+        position = self._calls.setdefault(call.shared_by(node), len(self.groups))
+        if position == len(self.groups):
+            self.groups.append(LibraryStage(call, tuple(map(self._in_memory, node.operands)), {}))
+        stage = self.groups[position]
+        assert isinstance(stage, LibraryStage)
+        self.groups[position] = replace(stage, results={**stage.results, call.result: result})
+        return position
+
+    def _in_memory(self, node: Node) -> tuple[Buffer, Strided]:
+        base = view_base(node)
+        nothing = Buffer(node.dtype, node.shape, (0,) * len(node.shape))
+        buffer = self.inputs.get(base) or self.cuts[base] if node.numel else nothing
+        view = as_strided(node, buffer.strides)
+        assert view, "lowering stores the operands that no strides describe"
+        return buffer, view
+
     def _cheapest(self, write: Write, offers: Sequence[int]) -> tuple[int, Group]:
         """Where the value adds least to the cost, and what that group becomes."""
         alone = self._offer(write, len(self.groups))
@@ -200,14 +227,14 @@ class _Drafts:
     def _sources(self, value: Node) -> tuple[list[int], set[int | None]]:
         """The groups whose results it needs, and the destinations whose old values it needs."""
         nodes = list(walk([value], self._home.__contains__))
-        read = (self._inputs[node].argument for node in nodes if node in self._inputs)
+        read = (self.inputs[node].argument for node in nodes if node in self.inputs)
         destinations = set().union(*(self._destinations[argument] for argument in read))
         return [self._home[node] for node in nodes if node in self._home], destinations
 
     def _offer(self, write: Write, position: int) -> Group | Refusal:
         def buffer_of(node: Node) -> Buffer | None:
             is_elsewhere = self._home.get(node, position) != position
-            return self.cuts[node] if is_elsewhere else self._inputs.get(node)
+            return self.cuts[node] if is_elsewhere else self.inputs.get(node)
 
         if not self._has_room(position):
             return Refusal(f"a kernel of a graph this large computes at most {MAX_WRITES} results")

@@ -1,14 +1,14 @@
 """Turns a traced body into the kernels that run it: one, or several if its folds are split."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from frontend.ir import LibraryCall
+from frontend.ir import InRange, LibraryCall
 from fusion.schedule import heuristics
 from fusion.schedule.body import Body, lookups_in
 from fusion.schedule.cards import Card
 from fusion.schedule.indexing import count_points
-from fusion.schedule.layout import VECTOR_BYTES, Buffer
+from fusion.schedule.layout import VECTOR_BYTES, Buffer, count_distinct
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
 from fusion.schedule.split import (
@@ -19,6 +19,7 @@ from fusion.schedule.split import (
     split_scans,
     with_counters,
 )
+from fusion.schedule.strided import Strided
 from fusion.schedule.tiles import Tiles, blocks, fitted, overflow, round_up
 from fusion.schedule.visits import Refusal
 from fusion.schedule.work import Streams, Work
@@ -38,17 +39,22 @@ class LibraryStage:
     """A call of torch between launches."""
 
     call: LibraryCall
-    operands: tuple[Buffer, ...]
-    result: Buffer
+    operands: tuple[tuple[Buffer, Strided], ...]
+    results: Mapping[int, Buffer]  # those that are used, by their position among the call's
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer, _ in self.operands)
 
     @property
     def sources(self) -> tuple[Buffer, ...]:
-        return *self.operands, self.result
+        return *self.reads, *self.results.values()
 
     @property
     def bytes_moved(self) -> int:
         """At the least."""
-        return sum(buffer.nbytes for buffer in self.sources)
+        read = sum(count_distinct(v.shape, v.strides) * b.dtype.itemsize for b, v in self.operands)
+        return read + sum(buffer.nbytes for buffer in self.results.values())
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class Schedulable:
         """On random numbers. As positions they would be out of range, and as ranks misleading."""
         body = self.body
         looks_up = any(map(lookups_in, [*body.accesses, *(step.op for step in body.steps)]))
+        looks_up |= any(isinstance(step.op, InRange) for step in body.steps)
         scratch = (load.buffer for load in body.loads if load.buffer.argument is None)
         is_steered = any(fold.kind == "rank" or fold.is_skippable for fold in body.folds)
         return not (looks_up or (is_steered and any(scratch)))

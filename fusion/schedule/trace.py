@@ -12,6 +12,7 @@ from frontend.ir import (
     Fold,
     Gather,
     Input,
+    InRange,
     Iota,
     Map,
     Node,
@@ -46,7 +47,7 @@ from fusion.schedule.body import (
     make_step,
 )
 from fusion.schedule.domains import common_domain
-from fusion.schedule.indexing import Index, axes_of, lookups_of, row_major
+from fusion.schedule.indexing import Index, axes_of, guards_of, lookups_of, row_major
 from fusion.schedule.layout import Buffer
 from fusion.schedule.views import choice_guards, looked_up, shifted
 from fusion.schedule.visits import BufferOf, Refusal, Visit, visit_backward
@@ -75,7 +76,7 @@ def trace(writes: Sequence[Write], buffer_of: BufferOf, limited: bool = True) ->
     for write, (node, root) in zip(writes, roots, strict=True):
         index = shifted(axes.canonical(root), write.corner or [0] * len(root))
         if isinstance(node.op, Scatter):
-            size = node.operands[0].shape[node.op.dim]
+            size = max(x.shape[node.op.dim] for x in (node, node.operands[0]))
             index = looked_up(index, node.op.dim, node.operands[1], size, axes)
         stores.append(Store(steps.at(node, root), Access(write.buffer, index)))
     kept, reduced, ranked = map(axes.current, (domain.kept, domain.reduced, domain.ranked))
@@ -147,8 +148,12 @@ class _Steps:
             case Ticket(dim):
                 ticket = Numbering(frozenset(index[dim].axes))
                 return self._make(ticket, node.dtype, *operands, origin=origin)
-            case Scatter():
-                return self._make(Placed(), node.dtype, *operands, origin=origin)
+            case InRange():  # under a pad or a cat, what lies outside the index is no index
+                if guards := guards_of(zip(index, node.shape, strict=True)):
+                    operands.append(self._indexed(Inside(guards), torch.bool))
+                return self._make(node.op, node.dtype, *operands, origin=origin)
+            case Scatter(manner=manner):
+                return self._make(Placed(manner), node.dtype, *operands, origin=origin)
             case Fold(dims):
                 over = self._axes.current(axes_of(visit.operand_indices[0][dim] for dim in dims))
                 fold = Accumulate(

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from frontend.ir import Cat, Fold, LibraryCall, Node, Scatter, Stored, walk
+from frontend.ir import Cat, Fold, LibraryCall, Node, Overwrite, Scatter, Stored, walk
 from fusion.schedule.axes import Axes
 from fusion.schedule.indexing import Index, axes_of
 from fusion.schedule.layout import Buffer
@@ -65,12 +65,14 @@ def visit_backward(
 
 def must_be_stored(node: Node) -> bool:
     is_wide_cat = isinstance(node.op, Cat) and len(node.operands) > MAX_CAT_OPERANDS
-    return is_wide_cat or isinstance(node.op, Scatter | Stored | LibraryCall)
+    return is_wide_cat or isinstance(node.op, Scatter | Stored | Overwrite | LibraryCall)
 
 
 def _needs_memory(node: Node, buffer_of: BufferOf) -> str:
     if isinstance(node.op, LibraryCall):
         return f"{node.origin} is left to torch"
+    if isinstance(node.op, Overwrite):
+        return f"{node.origin} writes over a finished copy"
     for operand in node.operands:
         if isinstance(operand.op, Scatter | Stored) and not buffer_of(operand):
             return f"{operand.origin} passes {list(operand.shape)} values on through memory"

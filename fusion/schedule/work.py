@@ -85,7 +85,7 @@ class Streams:
         """Outermost first. Of mixed orders follow columns, whose tiles are long both ways."""
         body, axes = self.body, self.body.kept + self.body.reduced
         columns = [a for a in self.accesses if body.reduced and _innermost(a) in body.kept]
-        strides = [tuple(map(a.offset.stride, axes)) for a in columns or self.accesses]
+        strides = [tuple(_stride(a, axis) for axis in axes) for a in columns or self.accesses]
         return tuple(axes[at] for at in memory_order(tuple(a.extent for a in axes), strides))
 
     @cached_property
@@ -174,6 +174,17 @@ class Streams:
 
 def _inner_run(order: Sequence[Axis], among: Sequence[Axis]) -> tuple[Axis, ...]:
     return tuple(takewhile(among.__contains__, reversed(order)))[::-1]
+
+
+def _stride(access: Access, axis: Axis) -> int:
+    """Along an axis that only steers a lookup, as if that moved by one position."""
+    offset = access.offset
+    looked_up = (
+        abs(n)
+        for atom, n in offset.terms
+        if atom in offset.lookups and axis in Linear.of(atom).axes
+    )
+    return offset.stride(axis) or max(looked_up, default=0)
 
 
 def _innermost(access: Access) -> Axis | None:

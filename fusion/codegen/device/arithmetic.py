@@ -129,12 +129,60 @@ def integer_power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     """Wraps. A negative exponent gives 0 unless the base is 1 or -1."""
     base, exponent = tl.broadcast(base, exponent)
     is_fraction = (exponent < 0) & (tl.abs(base) != 1)
-    result = tl.full(base.shape, 1, base.dtype)
-    for _ in range(base.dtype.primitive_bitwidth):
-        result = tl.where((exponent & 1) != 0, result * base, result)
-        exponent >>= 1
-        base *= base
-    return tl.where(is_fraction, 0, result)
+    result = tl.where(is_fraction, 0, 1).to(base.dtype)
+    exponent = tl.where(exponent < 0, exponent & 1, exponent)
+    while anywhere(exponent != 0):
+        for _ in tl.static_range(4):  # for each exchange among the threads
+            result = tl.where((exponent & 1) != 0, result * base, result)
+            exponent >>= 1
+            base *= base
+    return result
+
+
+@triton.jit
+def anywhere(holds: tl.tensor) -> tl.tensor:
+    if len(holds.shape) == 0:
+        return holds
+    else:
+        return tl.max(holds.to(tl.int32)) != 0
+
+
+@triton.jit
+def greatest_common_divisor(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Stein's method, which never divides."""
+    dtype: tl.constexpr = a.dtype
+    if dtype.primitive_bitwidth < 32:
+        a, b = a.to(tl.int32), b.to(tl.int32)
+    x, y = tl.broadcast(unsigned(tl.abs(a)), unsigned(tl.abs(b)))
+    shared_twos = twos_in(x | y)
+    x, y = tl.where(x == 0, y, x), tl.where(y == 0, x, y)
+    x, y = x >> twos_in(x), y >> twos_in(y)
+    while anywhere(x != y):
+        for _ in tl.static_range(4):
+            low = tl.minimum(x, y)
+            gap = tl.maximum(x, y) - low
+            x, y = low, tl.where(gap == 0, low, gap >> twos_in(gap))
+    return (x << shared_twos).to(dtype)
+
+
+@triton.jit
+def twos_in(x: tl.tensor) -> tl.tensor:
+    """Its trailing zeros. For 0, any count that can be shifted by."""
+    if x.dtype == tl.uint64:
+        return ((libdevice.ffs(x.to(tl.int64)) - 1) & 63).to(tl.uint64)
+    else:
+        return ((libdevice.ffs(x.to(tl.int32)) - 1) & 31).to(tl.uint32)
+
+
+@triton.jit
+def sign_bit(x: tl.tensor) -> tl.tensor:
+    return (unsigned(x) >> (x.dtype.primitive_bitwidth - 1)) != 0
+
+
+@triton.jit
+def copy_sign(size: tl.tensor, sign: tl.tensor) -> tl.tensor:
+    last: tl.constexpr = size.dtype.primitive_bitwidth - 1
+    return (unsigned(tl.abs(size)) | (unsigned(sign) >> last << last)).to(size.dtype, bitcast=True)
 
 
 @triton.jit

@@ -44,6 +44,17 @@ def row_complex_prod(real: tl.tensor, imag: tl.tensor, axis: tl.constexpr) -> Pa
 
 
 @triton.jit
+def keyed_add(a: tl.tensor, a_key: tl.tensor, b: tl.tensor, b_key: tl.tensor) -> Pair:
+    total = tl.where(a_key >= b_key, a, 0.0) + tl.where(b_key >= a_key, b, 0.0)
+    return total, tl.maximum(a_key, b_key)
+
+
+@triton.jit
+def row_keyed(x: tl.tensor, key: tl.tensor, axis: tl.constexpr) -> Pair:
+    return tl.reduce((x, key), axis, keyed_add, keep_dims=len(x.shape) > 1)
+
+
+@triton.jit
 def row_min(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     return tl.reduce(x, axis, minimum, keep_dims=len(x.shape) > 1)
 
@@ -96,6 +107,11 @@ def scan_prod(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
 @triton.jit
 def scan_complex_prod(real: tl.tensor, imag: tl.tensor, axis: tl.constexpr) -> Pair:
     return tl.associative_scan((real, imag), axis, complex_multiply)
+
+
+@triton.jit
+def scan_keyed(x: tl.tensor, key: tl.tensor, axis: tl.constexpr) -> Pair:
+    return tl.associative_scan((x, key), axis, keyed_add)
 
 
 @triton.jit

@@ -159,4 +159,6 @@ def _sorted(build: Builder, keys: Node, position: Node, dim: int, count: int, li
 
 
 def _library_order(build: Builder, keys: Node, dim: int) -> Node:
-    return build.apply(LibraryCall("sort", dim), build.stored_along(keys, dim), dtype=torch.int64)
+    return build.apply(
+        LibraryCall("sort", (dim,), like=0), build.stored_along(keys, dim), dtype=torch.int64
+    )

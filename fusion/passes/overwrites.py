@@ -1,0 +1,80 @@
+"""Lowers `Overwrite`. What is left stores over a copy, or adds to it where order cannot matter."""
+
+from dataclasses import replace
+
+import torch
+
+from frontend.builder import Builder
+from frontend.dtypes import Kind, arithmetic_dtype, kind_of
+from frontend.ir import (
+    Gather,
+    Graph,
+    Iota,
+    Node,
+    Overwrite,
+    Pad,
+    Parameter,
+    Reshape,
+    Tally,
+    Top,
+    rewrite,
+)
+from frontend.shapes import with_size
+
+EXACT_IN_FLOAT = 2**24
+
+
+def lower_overwrites(graph: Graph) -> Graph:
+    return rewrite(graph, _lowered)
+
+
+def _lowered(node: Node) -> Node:
+    if not isinstance(node.op, Overwrite) or not node.numel:
+        return node
+    build, op = Builder(node.origin), node.op
+    base, values, positions = node.operands
+    if node.shape[op.dim] < 2**31:
+        positions = build.cast(positions, torch.int32)
+    if values.shape == with_size(base.shape, op.dim, 1):
+        return _by_comparing(build, op, base, values, positions)
+    if not op.accumulates:
+        return replace(node, operands=(base, values, positions))
+    if kind_of(node.dtype) <= Kind.INT:  # atomics take 32 bits or more
+        base, values = build.widen(base), build.widen(values)
+        return build.cast(build.apply(op, base, values, positions, dtype=base.dtype), node.dtype)
+    return _by_sorting(build, base, values, positions)
+
+
+def _by_comparing(build: Builder, op: Overwrite, base: Node, values: Node, positions: Node) -> Node:
+    """With one position in each row it is elementwise, and so fuses on both sides."""
+    along = with_size((1,) * len(base.shape), op.dim, base.shape[op.dim])
+    is_hit = build.compare("eq", build.leaf(Iota(), positions.dtype, along), positions)
+    if op.accumulates:
+        wide = (build.cast(x, arithmetic_dtype(base.dtype)) for x in (base, values))
+        values = build.cast(build.map("add", *wide), base.dtype)
+    return build.map("where", is_hit, values, base)
+
+
+def _by_sorting(build: Builder, base: Node, values: Node, positions: Node) -> Node:
+    """Float atomics would add in another order each time. Sorted, equal positions form runs along
+    dim 0, which a scan sums. The last of each run then writes.
+    """
+    count, size = positions.numel, base.shape[0]
+    flat = build.node(Reshape(), (positions,), positions.dtype, (count,))
+    order = build.stored_along(build.apply(Top((0,)), flat, dtype=torch.int64), 0)
+    keys = build.stored_along(build.apply(Gather(0), flat, order, dtype=flat.dtype), 0)
+    after = build.node(Pad((-1,)), (keys, build.constant(-1, keys.dtype)), keys.dtype, (count,))
+    nowhere = build.leaf(Parameter(size), keys.dtype)
+    ends = build.map("where", build.compare("ne", keys, after), keys, nowhere)
+    order, keys, ends = (build.unsqueeze(x, range(1, len(base.shape))) for x in (order, keys, ends))
+
+    wide = arithmetic_dtype(base.dtype).to_real() if size <= EXACT_IN_FLOAT else torch.float64
+    old = build.apply(Gather(0), base, ends, dtype=base.dtype)
+    terms = build.apply(Gather(0), values, order, dtype=values.dtype)
+    parts = []
+    for start, term in zip(build.reals(old), build.reals(terms), strict=True):
+        pairs = build.complex(build.cast(term, wide), build.cast(keys, wide))
+        total, _ = build.parts(build.apply(Tally(0, "keyed_add"), pairs))
+        parts.append(build.cast(build.map("add", build.cast(start, wide), total), start.dtype))
+    new = build.complex(*parts) if base.dtype.is_complex else parts[0]
+    return build.apply(Overwrite(0), base, new, ends, dtype=base.dtype)

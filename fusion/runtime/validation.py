@@ -1,0 +1,158 @@
+"""Checks a call's results against the same ops, each evaluated in float64 and rounded once.
+
+How far a right kernel may stray depends on the whole graph: a difference of two sums can lose all
+its digits. So the evaluation is repeated with each inexact op nudged by the error that it may have,
+and the spread of those results is the tolerance.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from frontend.dtypes import WIDEST, Kind, converted, kind_of
+from frontend.ir import Graph, LibraryCall, Map, Node, Output, Quantile, Reduce, Scan
+from fusion.passes.bind import results_of
+from fusion.runtime.call import Call
+from fusion.runtime.evaluator import Evaluator
+from fusion.runtime.generator import draw
+
+NUDGES = ((1, 1), (1, -1), (2, 1), (2, -1))  # two patterns of signs, each taken both ways
+MARGIN = 3  # over the largest spread that they show
+FUNCTION_ULPS = 2
+# A user's reference has errors of its own. nvFuser allows this much in Float and Double.
+REFERENCE_ERROR = 2e-6
+
+_ROUND_ONCE = "add sub mul div fma sqrt abs".split()  # noqa: SIM905
+_EXACT = (  # noqa: SIM905
+    "set cast where neg conj real imag complex ceil floor round trunc minimum maximum "
+    "copysign nextafter fmod remainder floor_divide"
+).split()
+
+
+@dataclass(frozen=True)
+class Expected:
+    name: str
+    value: Tensor
+    spread: Tensor  # for ints and bools, not 0 where rounding decides the value
+
+    def mismatch(self, result: Tensor, reference: Tensor | None = None) -> str:
+        """What is wrong with the result, if anything. A reference takes the place of the value."""
+        wanted = self.value if reference is None else reference.detach().to(result.device)
+        if result.shape != wanted.shape:
+            return f"{self.name} has shape {list(result.shape)}, and not {list(wanted.shape)}"
+        got, want = _wide(result.detach()), _wide(wanted.to(result.device))
+        spread = self.spread.to(result.device)
+        is_right = (got == want) | (got.isnan() & want.isnan())
+        if kind_of(result.dtype) <= Kind.INT:
+            is_right |= spread != 0
+        else:
+            dtypes = (x.dtype for x in (result, wanted) if kind_of(x.dtype) >= Kind.FLOAT)
+            info = max(map(torch.finfo, dtypes), key=lambda each: each.eps)
+            bound = MARGIN * (spread + _typical(spread)) + info.eps * (want.abs() + info.tiny)
+            if reference is not None:
+                bound += max(info.eps, REFERENCE_ERROR) * (want.abs() + _typical(want))
+            is_right |= (got - want).abs() <= bound.nan_to_num(0, 0)
+        if is_right.all():
+            return ""
+        wrong = (~is_right).nonzero()
+        at = tuple(wrong[0].tolist())
+        return (
+            f"{self.name} is wrong in {len(wrong)} of {result.numel()} elements; "
+            f"at {list(at)} it is {got[at].item()}, and not {want[at].item()}"
+        )
+
+
+def expect(call: Call, arguments: list[Any], device: torch.device) -> list[Expected]:
+    """For each result, and then for each input that the call overwrites, in their order.
+
+    It leaves torch's generator where it was, so that the call draws the same numbers.
+    """
+    graph = (call.with_generator() if call.graph.draws else call).graph
+    named = {f"output {at}": value for at, value in enumerate(results_of(graph))}
+    written = {output.destination: output.value for output in graph.outputs}
+    named |= {f"input {at}": written[at] for at in sorted(call.destinations)}
+    returns = tuple(range(len(graph.inputs), len(graph.inputs) + len(named)))
+    plain = Graph(graph.inputs, tuple(map(Output, named.values())), returns)
+
+    def evaluate(pattern: int, sign: int) -> list[Tensor]:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            state = draw(device, graph.draws, is_captured=False) if graph.draws else []
+            return _Nudged(plain, device, pattern, sign)(arguments + state)
+
+    values = evaluate(0, 0)
+    spreads = [torch.zeros_like(value, dtype=torch.float64) for value in values]
+    for nudge in NUDGES:
+        for spread, value, nudged in zip(spreads, values, evaluate(*nudge), strict=True):
+            gap = (_wide(nudged) - _wide(value)).abs().double()
+            torch.fmax(spread, gap, out=spread)
+    return list(map(Expected, named, values, spreads))
+
+
+class _Nudged(Evaluator):
+    def __init__(self, graph: Graph, device: torch.device, pattern: int, sign: int) -> None:
+        super().__init__(graph, device)
+        self._sign, self._signs = sign, torch.Generator(device).manual_seed(pattern)
+        self._used = {operand for node in graph.nodes for operand in node.operands}
+        self._inexact: set[Node] = set()
+
+    def _results(
+        self, node: Node, operands: Sequence[Tensor], arguments: list[Any]
+    ) -> dict[Node, Tensor]:
+        is_function = isinstance(node.op, Map) and node.op.name not in _EXACT
+        computes = is_function or isinstance(node.op, Reduce | Scan)
+        if computes and kind_of(node.dtype) >= Kind.FLOAT:
+            operands = [*map(_wide, operands)]
+        results = super()._results(node, operands, arguments)
+        for each, value in results.items():
+            if not self._inexact.isdisjoint(each.operands):
+                self._inexact.add(each)
+            if kind_of(each.dtype) < Kind.FLOAT:
+                continue
+            if (error := self._error(each, operands, arguments, value)) is not None:
+                self._inexact.add(each)
+                signs = torch.empty_like(value, dtype=error.dtype).normal_(generator=self._signs)
+                nudge = signs.sign() * error * (self._sign * torch.finfo(each.dtype).eps)
+                value = _wide(value) + nudge.nan_to_num(0, 0, 0) if self._sign else value
+            results[each] = value if value.dtype == each.dtype else converted(value, each.dtype)
+        return results
+
+    def _error(
+        self, node: Node, operands: Sequence[Tensor], arguments: list[Any], value: Tensor
+    ) -> Tensor | None:
+        """In epsilons of the node's dtype. None where a kernel gives these very bits."""
+        size = _wide(value).abs()
+        match node.op:
+            case Reduce(combine="add") | Scan(combine="add"):
+                growth = (operands[0].numel() // max(node.numel, 1)) ** 0.25
+                if isinstance(node.op, Scan):
+                    growth = node.shape[node.op.dim] ** 0.25
+                return self._evaluate(node, [operands[0].abs()], arguments) + growth * size
+            case Reduce(combine="mul"):
+                return node.fold_length**0.5 * size
+            case Scan(dim, "mul"):
+                return node.shape[dim] ** 0.5 * size
+            case LibraryCall() | Quantile():
+                return (size + _typical(size)) * (1 if node.dtype.itemsize < 4 else FUNCTION_ULPS)
+            case Map("cast"):  # a value that is a little off may round the other way
+                rounds = node.dtype.itemsize < node.operands[0].dtype.itemsize
+                return size / 2 if rounds and node in self._inexact and node in self._used else None
+            case Map("lgamma"):  # whose error near a root is absolute
+                return FUNCTION_ULPS * (size + 1)
+            case Map("pow") if node.dtype.is_complex:
+                return FUNCTION_ULPS * size * (1 + (operands[1] * operands[0].log()).abs())
+            case Map(name) if name not in _EXACT:
+                is_rounded = name in _ROUND_ONCE and not node.operands[0].dtype.is_complex
+                return None if is_rounded else FUNCTION_ULPS * size
+        return None
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.to(WIDEST[max(kind_of(tensor.dtype), Kind.INT)])
+
+
+def _typical(tensor: Tensor) -> Tensor | float:
+    """The mean magnitude of its finite elements."""
+    return tensor.abs().double().nan_to_num(0, 0).mean() if tensor.numel() else 0.0
