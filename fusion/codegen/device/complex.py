@@ -2,9 +2,8 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice
 
-from fusion.codegen.device.arithmetic import divide
+from fusion.codegen.device.arithmetic import divide, greater, unsigned
 
 Pair = tuple[tl.tensor, tl.tensor]
 
@@ -41,8 +40,42 @@ def complex_multiply_add(
 
 
 @triton.jit
+def larger_part(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return greater(tl.abs(x), tl.abs(y))
+
+
+@triton.jit
+def excess_exponent(
+    x: tl.tensor, y: tl.tensor, lowest: tl.constexpr, highest: tl.constexpr
+) -> tl.tensor:
+    """How far the larger part's exponent lies outside a range. Below the range it is negative."""
+    field = unsigned(larger_part(x, y)) >> x.dtype.fp_mantissa_width
+    exponent = field.to(tl.int32) - x.dtype.exponent_bias
+    return exponent - tl.minimum(tl.maximum(exponent, lowest), highest)
+
+
+@triton.jit
+def power_of_two(exponent: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    field = exponent + dtype.exponent_bias
+    if dtype == tl.float64:
+        field = field.to(tl.int64)
+    return (field << dtype.fp_mantissa_width).to(dtype, bitcast=True)
+
+
+@triton.jit
+def off_the_ends(x: tl.tensor, y: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Over 2**excess, just clear of overflow and of the subnormals, lest a small part be lost."""
+    bias: tl.constexpr = x.dtype.exponent_bias
+    excess = excess_exponent(x, y, 2 * x.dtype.fp_mantissa_width - bias, bias - 1)
+    scale = power_of_two(-excess, x.dtype)
+    return x * scale, y * scale, excess
+
+
+@triton.jit
 def complex_divide(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> Pair:
-    """Smith's method: dividing through by the divisor's larger part avoids overflow."""
+    """Smith's method: dividing through by the divisor's larger part avoids its square."""
+    a, b, above = off_the_ends(a, b)
+    c, d, below = off_the_ends(c, d)
     is_wide = tl.abs(c) >= tl.abs(d)
     large, small = tl.where(is_wide, c, d), tl.where(is_wide, d, c)
     is_zero = (c == 0) & (d == 0)
@@ -50,15 +83,5 @@ def complex_divide(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> Pa
     scale = tl.where(is_zero, 0, large + small * ratio)
     real = tl.where(is_zero, a, tl.where(is_wide, a + b * ratio, a * ratio + b))
     imag = tl.where(is_zero, b, tl.where(is_wide, b - a * ratio, b * ratio - a))
-    return divide(real, scale), divide(imag, scale)
-
-
-@triton.jit
-def complex_power(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor) -> Pair:
-    """exp(exponent * log(base)), with x**0 = 1, and 0**y = 0 where y has a positive real part."""
-    log_modulus = libdevice.log(libdevice.hypot(a, b))
-    log_size, angle = complex_multiply(log_modulus, libdevice.atan2(b, a), c, d)
-    size = libdevice.exp(log_size)
-    is_one, is_zero = (c == 0) & (d == 0), (a == 0) & (b == 0) & (c > 0)
-    real = tl.where(is_one, 1, tl.where(is_zero, 0, size * libdevice.cos(angle)))
-    return real, tl.where(is_one | is_zero, 0, size * libdevice.sin(angle))
+    back = power_of_two(above - below, a.dtype)
+    return divide(real, scale) * back, divide(imag, scale) * back
