@@ -1,5 +1,6 @@
 """What each elementwise primitive means, in torch: its function of that name, or one below."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -9,6 +10,7 @@ from frontend.dtypes import WIDEST, Number, converted, kind_of
 from frontend.ir import Map, Node
 from frontend.philox import random_bits
 
+Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -17,7 +19,8 @@ def apply_map(node: Node, operands: Sequence[Tensor]) -> Tensor:
     if node.op.name == "cast":
         return converted(operands[0], node.dtype)
     if node.op.name == "random_bits":
-        return random_bits(*operands, dtype=node.dtype)
+        index, seed, offset = operands
+        return random_bits(index, seed, offset, node.dtype)
     function: Callable[..., Tensor] = TORCH_MAPS.get(node.op.name) or getattr(torch, node.op.name)
     return function(*operands)
 
@@ -52,7 +55,7 @@ def _by_parts(function: Binary) -> Binary:
     return apply
 
 
-def _of_floats(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def _of_floats(function: Unary) -> Unary:
     return lambda x: function(x) if x.is_floating_point() else x
 
 
@@ -82,6 +85,26 @@ def _rest(of_floats: Binary, rounding: str) -> Binary:
     return rest
 
 
+def _times(z: Tensor, factor: Tensor | float) -> Tensor:
+    """By parts, which keeps infinities and the signs of zeros."""
+    return torch.complex(z.real * factor, z.imag * factor)
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    """Torch's complex division overflows within, and rounds among the subnormals."""
+    if not b.is_complex():
+        return torch.div(a, b)
+    info = torch.finfo(b.dtype)
+
+    def scale_of(z: Tensor) -> Tensor:
+        size = torch.maximum(z.real.abs(), z.imag.abs())
+        scale = torch.ones_like(size).masked_fill(size > info.max / 4, 0.25)
+        return scale.masked_fill(size < info.tiny / info.eps, info.eps**-2)
+
+    above, below = scale_of(a), scale_of(b)
+    return _times(_times(a, above) / _times(b, below), below / above)
+
+
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
     if not base.is_complex():
         return torch.pow(base, exponent)
@@ -101,6 +124,59 @@ def _erfcinv(x: Tensor) -> Tensor:
     return (0 - torch.special.ndtri(x.double() / 2) * 0.5**0.5).to(x.dtype)
 
 
+def _if_complex(correction: Unary, of_reals: Unary) -> Unary:
+    return lambda x: correction(x) if x.is_complex() else of_reals(x)
+
+
+def _acos(z: Tensor) -> Tensor:
+    """Torch subtracts `asin` from pi / 2, which cancels near 1."""
+    turned = torch.acosh(z)
+    return torch.complex(turned.imag.abs(), turned.real.copysign(-z.imag))
+
+
+def _exp2(z: Tensor) -> Tensor:
+    """Torch rounds z * log(2), which costs |z| ulp. Here most of the angle is an exact product."""
+    x, y = z.real.double(), z.imag.double()
+    head, tail = 372130559 / 2**29, -4.2009150726810846e-11  # of log(2)
+    whole = y.round()
+    turn = torch.exp(1j * (whole * head)) * torch.exp(1j * ((y - whole) * head + y * tail))
+    root = torch.exp2(x / 2)  # the power may overflow where a part does not
+    power = _times(_times(turn, root), root)
+    return torch.complex(power.real, torch.where(y == 0, y, power.imag)).to(z.dtype)
+
+
+def _expm1(z: Tensor) -> Tensor:
+    """Torch's overflows before its result does."""
+    return torch.where(z.real < 1, torch.expm1(z), _by_parts(torch.sub)(z.exp(), z.new_ones(())))
+
+
+def _log_to(base: int) -> Unary:
+    """Torch's plain loop divides by a complex log(base), which turns inf into NaN."""
+    return lambda z: _times(torch.log(z), 1 / math.log(base))
+
+
+def _log1p(z: Tensor) -> Tensor:
+    """Torch's divides by z, and so fails on subnormals and loses the sign of a zero."""
+    x, y = z.real, z.imag
+    log = torch.log(torch.complex(1 + x, y))
+    near_zero = torch.log1p(x * (2 + x) + y * y) / 2
+    return torch.complex(torch.where(z.abs() < 0.5, near_zero, log.real), log.imag)
+
+
+def _rsqrt(z: Tensor) -> Tensor:
+    """Torch's gives NaN at infinity, and loses the sign of a zero."""
+    inverse = torch.where(z.isinf(), 0, torch.rsqrt(z))
+    return torch.complex(inverse.real.abs(), inverse.imag.copysign(-z.imag))
+
+
+def _sigmoid(z: Tensor) -> Tensor:
+    """Torch's overflows on the left, and cancels near the poles."""
+    tanh = torch.tanh(_times(z, 0.5))
+    power = torch.exp(z)
+    real = torch.where(z.real < -1, (power / (1 + power)).real, (1 + tanh.real) / 2)
+    return torch.complex(real, tanh.imag / 2)
+
+
 TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "set": lambda x: x,
     "conj": torch.conj_physical,
@@ -113,7 +189,7 @@ TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "add": _by_parts(torch.add),
     "sub": _by_parts(torch.sub),
     "fma": lambda alpha, b, a: torch.add(a, b, alpha=alpha.item()),
-    "div": _quotient(torch.div, "trunc"),
+    "div": _quotient(_divide, "trunc"),
     "floor_divide": _quotient(torch.floor_divide, "floor"),
     "fmod": _rest(torch.fmod, "trunc"),
     "remainder": _rest(torch.remainder, "floor"),
@@ -122,4 +198,12 @@ TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "maximum": _pairwise("maximum"),
     "logical_right_shift": _logical_right_shift,
     "erfcinv": _erfcinv,
+    "acos": _if_complex(_acos, torch.acos),
+    "exp2": _if_complex(_exp2, torch.exp2),
+    "expm1": _if_complex(_expm1, torch.expm1),
+    "log2": _if_complex(_log_to(2), torch.log2),
+    "log10": _if_complex(_log_to(10), torch.log10),
+    "log1p": _if_complex(_log1p, torch.log1p),
+    "rsqrt": _if_complex(_rsqrt, torch.rsqrt),
+    "sigmoid": _if_complex(_sigmoid, torch.sigmoid),
 }
