@@ -21,8 +21,8 @@ from benchmarks.workloads import TABLES, Workload
 
 def print_times(workload: Workload, found: Measurement, floor: float, peers: Sequence[str]) -> None:
     def cell(name: str) -> str:
-        if name in found.errors:
-            return "failed"
+        if name not in found.elapsed:
+            return "failed" if name in found.errors else ""
         return f"{found.kernel[name]:.1f} ({found.elapsed[name]:.0f})"
 
     ratio = f"{found.kernel['ours'] / floor:.2f}" if floor >= 1 else ""
@@ -70,7 +70,7 @@ def main() -> None:
             measured.append((workload, found))
             failures += [f"{workload.title}, {peer}: {text}" for peer, text in found.errors.items()]
     print()
-    for group in ("norm", "order"):
+    for group in ("norm", "order", "layer"):
         print_summary(measured, group)
     for failure in failures:
         print(f"FAILED {failure}", flush=True)

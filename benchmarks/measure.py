@@ -83,7 +83,7 @@ def _our_call(workload: Workload, inputs: list[torch.Tensor]) -> Timed:
 def _checked(workload: Workload, inputs: list[torch.Tensor], ours: Timed) -> Measurement:
     results = ours[0]()
     workload.check(inputs, results)
-    return Measurement(sum(tensor.nbytes for tensor in inputs + results))
+    return Measurement(sum(tensor.nbytes for tensor in inputs + results) - workload.unread_bytes)
 
 
 def measure(workload: Workload, peers: Sequence[str], is_brief: bool = False) -> Measurement:
@@ -110,7 +110,7 @@ def _measure_fully(workload: Workload, peers: Sequence[str]) -> Measurement:
     ours = _our_call(workload, inputs)
     found = _checked(workload, inputs, ours)
     found.kernel["ours"], found.elapsed["ours"] = kernel_time(*ours), elapsed_time(*ours)
-    for peer in peers:
+    for peer in (peer for peer in peers if peer != "jax" or workload.jax):
         torch.cuda.empty_cache()  # others use the GPU while this one compiles
         try:
             call = peer_call(peer, workload, inputs)

@@ -43,7 +43,7 @@ def sweep(job: tuple[str, int]) -> list[dict]:
 
     inputs = workload.make_inputs("meta")
     call = bind_call(workload.define(inputs)._graph, facts_of(fingerprint(inputs)), None, {})
-    make_plan(call, {}, card_of(GPU), record)
+    make_plan(call.with_generator(), {}, card_of(GPU), record)
     return records
 
 

@@ -164,8 +164,8 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
         case PadBy():
             return _padded(origin, shape, values)
         case Count():
-            if any(size is not None and size < 0 for size in values):
-                raise FusionError(f"{origin}: a length must not be negative; got {_listed(values)}")
+            if (least := min(size or 0 for size in values)) < 0:
+                raise FusionError(f"{origin}: a length must not be negative; got {least}")
             return Iota(), _known(values)
         case Within(name, whole):
             check_within(origin, "index", _known(values), name, shape, whole)

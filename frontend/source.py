@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from frontend.arguments import listed_dims
-from frontend.dtypes import DATA_TYPES, WIDEST, DataType
+from frontend.dtypes import DATA_TYPES, DataType
 from frontend.ir import Constant
 from frontend.transcript import Statement
 from frontend.values import TensorView, Val
@@ -19,8 +19,7 @@ FUNCTION = "nvfuser_fusion"
 
 
 def format_definition(statements: Sequence[Statement]) -> str:
-    names = _Names()
-    lines = [line for statement in statements if (line := names.format(statement))]
+    lines = list(map(_Names().format, statements))
     body = "".join(f"    {line}\n" for line in lines or ["pass"])
     return f"def {FUNCTION}(fd : FusionDefinition) -> None :\n{body}"
 
@@ -52,12 +51,7 @@ class _Names:
         self._counts: Counter[str] = Counter()
 
     def format(self, statement: Statement) -> str:
-        """Nothing for a constant that a Python number can stand for."""
         result, method = statement.result, statement.method
-        is_constant = method == "define_scalar" and isinstance(result.node.op, Constant)
-        if is_constant and result.node.dtype in WIDEST.values():
-            self._names[result] = literal(result.node.op.value)
-            return ""
         if isinstance(method, str):
             callee, operands, keywords = method, statement.arguments, statement.keywords
         else:
@@ -97,6 +91,8 @@ class _Names:
 
     def _text(self, value: Any) -> str:
         if isinstance(value, Val):
+            if isinstance(value.node.op, Constant) and value not in self._names:
+                return literal(value.node.op.value)
             return self._names[value]
         if isinstance(value, list | tuple | range):
             return f"[{', '.join(map(self._text, value))}]"

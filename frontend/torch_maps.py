@@ -198,6 +198,7 @@ TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "maximum": _pairwise("maximum"),
     "logical_right_shift": _logical_right_shift,
     "erfcinv": _erfcinv,
+    "gcd": lambda a, b: torch.gcd(a, b).abs(),  # which beside the most negative int may be negative
     "acos": _if_complex(_acos, torch.acos),
     "exp2": _if_complex(_exp2, torch.exp2),
     "expm1": _if_complex(_expm1, torch.expm1),

@@ -100,7 +100,12 @@ class LruFusionCache(_Executors):
 def _structure(graph: Graph) -> Hashable:
     places = {node: at for at, node in enumerate(walk([*graph.inputs, *graph.nodes]))}
     nodes = tuple(
-        (x.op, tuple(map(places.get, x.operands)), x.dtype, x.shape, x.origin, x.statement)
+        (
+            x.op,
+            x.dtype,
+            x.shape,
+            x.operands and (x.origin, x.statement, *map(places.get, x.operands)),
+        )
         for x in places
     )
     outputs = tuple((places[output.value], output.destination) for output in graph.outputs)

@@ -17,6 +17,7 @@ INTS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 REDUCED = (torch.float16, torch.bfloat16)
 FLOATS = (*REDUCED, torch.float32, torch.float64)
 COMPLEX = (torch.complex64, torch.complex128)
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu)
 REAL = BOOL + INTS + FLOATS
 ALL = REAL + COMPLEX
 
@@ -120,6 +121,22 @@ def define(build, inputs):
         for output in outputs if isinstance(outputs, tuple | list) else [outputs]:
             fd.add_output(output)
     return fd
+
+
+def replayed(fd):
+    """The definition that the text of this one records."""
+    scope = {"FusionDefinition": FusionDefinition, "DataType": DataType}
+    exec(repr(fd), scope)
+    with FusionDefinition() as again:
+        scope["nvfuser_fusion"](again)
+    return again
+
+
+def assert_round_trip(fd):
+    """Equal graphs, and only those, share an executor."""
+    again = replayed(fd)
+    assert repr(again) == repr(fd)
+    assert again._executor is fd._executor
 
 
 def run(build, *inputs, backend=KERNELS, **options):

@@ -15,9 +15,11 @@ from python_tests.helpers import (
     ALL,
     BOOL,
     COMPLEX,
+    DEVICE,
     FLOATS,
     INTS,
     REAL,
+    random_number,
     random_tensor,
     special_values,
     tensor,
@@ -49,6 +51,8 @@ class Pointwise:
     ulps: int = 0  # allowed on real floats
     complex_ulps: int = 0
     divides: bool = False  # an int or complex zero divisor gives an unspecified value
+    reads_bits: bool = False  # of a NaN's sign or a subnormal, which other ops do not all keep
+    poles: tuple = ()  # complex samples at which JAX does not follow C99
 
     def samples(self, dtype):
         """All pairs of special values, then random operands that broadcast."""
@@ -60,6 +64,8 @@ class Pointwise:
         ):
             if self.divides and dtype in INTS + COMPLEX:
                 sample[-1] = torch.where(sample[-1] == 0, 3, sample[-1])
+            for pole in self.poles if dtype in COMPLEX else ():
+                sample[0] = torch.where(sample[0] == pole, 3, sample[0])
             yield sample
 
 
@@ -109,11 +115,33 @@ POINTWISE = [
     Pointwise("isnan", 1, jnp.isnan, ALL),
     Pointwise("isinf", 1, jnp.isinf, ALL),
     Pointwise("isfinite", 1, jnp.isfinite, ALL),
-    Pointwise("sqrt", 1, references.in_double(jnp.sqrt), REAL, to_float, ulps=1),
+    Pointwise("isreal", 1, jnp.isreal, ALL),
+    Pointwise("isposinf", 1, jnp.isposinf, REAL),
+    Pointwise("isneginf", 1, jnp.isneginf, REAL),
+    Pointwise("signbit", 1, jnp.signbit, REAL, reads_bits=True),
+    Pointwise("copysign", 2, references.copysign, INTS + FLOATS, reads_bits=True),
+    Pointwise("nextafter", 2, references.nextafter, FLOATS[2:], kept, reads_bits=True),
+    Pointwise("sign", 1, references.sign, REAL, kept),
+    Pointwise("frac", 1, lambda x: x - references.of_floats(jnp.trunc)(x), INTS + FLOATS, kept),
+    Pointwise("gcd", 2, references.gcd, INTS),
+    Pointwise("segment_set", 1, jnp.copy, ALL, kept),
+    Pointwise("sqrt", 1, references.in_double(jnp.sqrt), ALL, to_float, ulps=1, complex_ulps=8),
+    Pointwise("atan2", 2, references.in_double(jnp.arctan2), REAL, to_float, ulps=4),
 ]
 # The GPU's maths library and the float64 reference are each within 2 ulp.
+# test_complex_functions.py has the hard complex operands.
+_POLES = {"rsqrt": (0,), "atan": (1j,), "atanh": (1, -1), "log1p": (-1,)}
 POINTWISE += [
-    Pointwise(name, 1, references.in_double(function), REAL, to_float, ulps=4)
+    Pointwise(
+        name,
+        1,
+        references.in_double(function),
+        ALL,
+        to_float,
+        ulps=4,
+        complex_ulps=16,
+        poles=_POLES.get(name, (0,) * name.startswith("log")),
+    )
     for name, function in {
         "exp": jnp.exp,
         "exp2": lambda x: 2.0**x,  # jnp.exp2 rounds x * log(2)
@@ -126,9 +154,23 @@ POINTWISE += [
         "cos": jnp.cos,
         "tanh": jnp.tanh,
         "sigmoid": references.sigmoid,
-        "erf": lax.erf,
-        "erfc": lax.erfc,
+        "log10": jnp.log10,
+        "tan": jnp.tan,
+        "sinh": jnp.sinh,
+        "cosh": jnp.cosh,
+        **{f"a{name}": references.inverse(name) for name in ("sin", "cos", "tan")},
+        **{f"a{name}": references.inverse(name) for name in ("sinh", "cosh", "tanh")},
     }.items()
+]
+POINTWISE += [
+    Pointwise(name, 1, references.in_double(function), REAL, to_float, ulps=ulps)
+    for name, function, ulps in [
+        ("erf", lax.erf, 4),
+        ("erfc", lax.erfc, 4),
+        ("erfinv", references.erfinv, 8),
+        ("erfcinv", references.erfcinv, 8),
+        ("lgamma", references.lgamma, 8),
+    ]
 ]
 
 
@@ -207,6 +249,114 @@ REDUCTIONS = [
     Reduction("median", references.median, REAL),
 ]
 
+
+@dataclass(frozen=True)
+class Call:
+    """An op with operands of several roles."""
+
+    name: str
+    dtypes: tuple
+    samples: Callable  # of a dtype. Gives argument lists, whose tensors become inputs
+    reference: Callable  # of those, as JAX arrays
+
+
+def _indices(size, *shape, dtype=torch.int64):
+    return torch.randint(-size, size, shape).to(DEVICE, dtype)
+
+
+def _whole(dtype, *shape):
+    """So small that sums of products are exact in any order, in BFloat16 too."""
+    parts = torch.randint(-2 * dtype.is_signed, 3, (2, *shape)).to(DEVICE)
+    return (parts[0] + 1j * parts[1] if dtype in COMPLEX else parts[0]).to(dtype)
+
+
+def _selections(dtype):
+    x = random_tensor((5, 7, 4), dtype)
+    yield x, _indices(7, 9), 1
+    yield x, _indices(4, 3, dtype=torch.int32), -1
+    yield x, _indices(5), 0
+    yield x, _indices(7, 1, 3, 1), 1
+
+
+def _gathers(dtype):
+    x = random_tensor((5, 7), dtype)
+    yield x, _indices(7, 5, 11), 1
+    yield x, _indices(5, 9, 3, dtype=torch.int32), 0
+
+
+def _takes(dtype):
+    yield random_tensor((5, 7), dtype), _indices(7, 5, 2), -1
+    yield random_tensor((1, 7, 3), dtype), _indices(7, 4, 2, 1), 1
+
+
+def _scatters(dtype):
+    x, distinct = random_tensor((5, 7), dtype), torch.rand(5, 7).argsort(1).to(DEVICE)
+    yield x, distinct[:, :4] - 7, random_tensor((6, 5), dtype), 1
+    yield x, distinct[:3, :5].argsort(1).T.int(), random_tensor((5, 3), dtype), 0
+    yield x, _indices(7, 5, 1), random_tensor((5, 1), dtype), -1
+    yield x, _indices(7, 5, 9), random_number(dtype), 1
+
+
+def _accumulations(dtype):
+    yield _whole(dtype, 6, 5), _indices(6, 19), _whole(dtype, 19, 5)
+    yield _whole(dtype, 9), _indices(9, 30, dtype=torch.int32), _whole(dtype)
+    yield _whole(dtype, 4, 2, 3), _indices(4, 1), _whole(dtype, 2, 1)
+
+
+def _products(dtype):
+    for a, b in [((5, 7), (7, 3)), ((7,), (2, 7, 3)), ((2, 1, 5, 7), (3, 7, 4)), ((7,), (7,))]:
+        yield _whole(dtype, *a), _whole(dtype, *b)
+
+
+def _linears(dtype):
+    yield _whole(dtype, 2, 5, 7), _whole(dtype, 3, 7), _whole(dtype, 3)
+    yield _whole(dtype, 7), _whole(dtype, 3, 7)
+    yield _whole(dtype, 5, 7), _whole(dtype, 7)
+
+
+def _groups(dtype):
+    ends = tensor([8, 8, 24], torch.int32)
+    for a, b in [((5, 24), (24, 3)), ((24, 7), (3, 7, 5)), ((3, 5, 7), (7, 24))]:
+        yield _whole(dtype, *a), _whole(dtype, *b), ends
+
+
+def _thresholds(dtype):
+    x = torch.cat([random_tensor((20,), dtype), tensor(special_values(dtype), dtype)])
+    yield x, x[0].item(), random_number(dtype)
+
+
+def _lerps(dtype):
+    weights = _whole(dtype, 4, 1)
+    yield _whole(dtype, 5), _whole(dtype, 4, 5), weights if dtype in INTS else weights / 4
+
+
+CALLS = [
+    Call("index_select", ALL, _selections, lambda x, at, dim: jnp.take(x, at.ravel(), dim)),
+    Call("select", ALL, lambda d: [(random_tensor((5, 7), d), -2, n) for n in (0, 1)], jnp.take),
+    Call("gather", ALL, _gathers, references.gather),
+    Call("take_along_axis", ALL, _takes, jnp.take_along_axis),
+    Call("scatter", ALL, _scatters, references.scatter),
+    Call("index_put_accumulate", ALL, _accumulations, references.index_put_accumulate),
+    Call(
+        "embedding_fwd",
+        ALL,
+        lambda d: [(_indices(6, *shape), random_tensor((6, 5), d)) for shape in [(9,), (2, 3)]],
+        lambda at, weight: weight[at],
+    ),
+    Call("triu", ALL, lambda d: [(random_tensor((2, 5, 7), d), k) for k in (0, 2, -1)], jnp.triu),
+    Call("matmul", FLOATS + COMPLEX, _products, jnp.matmul),
+    Call("linear", FLOATS + COMPLEX, _linears, lambda x, w, *bias: sum(bias, x @ w.T)),
+    Call("grouped_mm", FLOATS[:3], _groups, references.grouped_mm),
+    Call("threshold", REAL, _thresholds, lambda x, low, to: jnp.where(x <= low, to, x)),
+    Call("lerp", NUMBERS, _lerps, references.widening(lambda a, b, w: a + w * (b - a))),
+    Call(
+        "addcmul",
+        NUMBERS,
+        lambda d: [(_whole(d, 5), _whole(d, 4, 5), _whole(d, 4, 1), 3)],
+        references.widening(lambda a, b, c, value: a + value * b * c),
+    ),
+]
+
 # These have tests of their own, in the file of that name.
 OTHERS = {
     "test_ops": "where cast complex size shape clamp",
@@ -215,5 +365,8 @@ OTHERS = {
     "test_order": "nanmedian kthvalue quantile topk sort argsort",
     "test_scans": "cumsum cumprod cummin cummax",
     "test_composites": "var var_mean welford softmax log_softmax logsumexp layer_norm "
-    "rms_norm gelu",
+    "rms_norm gelu batch_norm",
+    "test_random": "uniform normal rand_like randn_like",
+    "test_library": "sdpfa_fwd sdpfa_bwd",
+    "test_nvfuser": "at tensor_sizes add_alpha sub_alpha",
 }

@@ -18,13 +18,16 @@ from python_tests.helpers import (
     FLOATS,
     INTS,
     JAX_TYPE,
+    KERNELS,
     LAYOUTS,
     REDUCED,
+    assert_matches,
     check,
     define,
     laid_out,
     name_of,
     random_tensor,
+    run,
     to_jax,
     widened,
 )
@@ -162,3 +165,30 @@ def test_a_normalisation_is_one_kernel(name):
     fd = define(lambda fd, x: getattr(fd.ops, name)(x, [1024] if "norm" in name else 1), [x])
     plan = fd.explain([x], target="h200")
     assert (len(plan.kernels), plan.bytes_moved) == (1, 2 * x.nbytes)
+
+
+@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize(
+    ("training", "channels_last"), [(True, False), (True, True), (False, False)]
+)
+def test_batch_norm(training, channels_last, dtype, backend):
+    x, weight, bias, mean = (random_tensor(shape, dtype) for shape in [(5, 3, 7), *[(3,)] * 3])
+    var, wide = weight.abs() + 1, torch.promote_types(dtype, torch.float32)
+    a, w, b, old_mean, old_var = (to_jax(t, torch.float64) for t in (x, weight, bias, mean, var))
+    centre, spread = (a.mean((0, 2)), a.var((0, 2))) if training else (old_mean, old_var)
+    invstd = (spread + 0.5) ** -0.5
+    output = (a - centre[:, None]) * (invstd * w)[:, None] + b[:, None]
+    share = 0.25 * training
+    running = old_mean + share * (centre - old_mean), old_var + share * (spread * 35 / 34 - old_var)
+
+    def build(fd, x, weight, bias, *running):
+        casts = (fd.ops.cast(each, wide) for each in running)
+        return fd.ops.batch_norm(x, weight, bias, *casts, 0.25, 0.5, training, channels_last)
+
+    found = run(build, x.mT if channels_last else x, weight, bias, mean, var, backend=backend)
+    assert [each.dtype for each in found] == [dtype, wide, wide]
+    expected = [output.mT if channels_last else output, centre, invstd, *running]
+    for ours, wanted in zip([*found, mean, var], expected, strict=True):
+        rounded, ulps = wanted.astype(JAX_TYPE[ours.dtype]), 1 if ours.itemsize == 2 else 4
+        assert_matches(ours, rounded, ulps=ulps, scale=abs(wanted).max() + 3)

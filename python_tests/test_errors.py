@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 
-from fusion import DimensionError, FusionError
+from fusion import DataType, DimensionError, FusionError
 from python_tests.helpers import KERNELS, define, random_tensor, run
 from python_tests.op_table import REDUCTIONS
 
@@ -138,6 +138,72 @@ ERRORS += [
     (*method("gelu", True), TypeError, "must be a str"),
 ]
 
+
+def on_both(name, *arguments, **options):
+    """A call of one op on the Float and the Int32 matrix."""
+    return name, lambda ops, x, n: getattr(ops, name)(x, n, *arguments, **options)
+
+
+def heads(ops, x):
+    return ops.broadcast(x, [True, True, False, False])
+
+
+def attend(*arguments, **options):
+    return "sdpfa_fwd", lambda ops, x, n: ops.sdpfa_fwd(*[heads(ops, x)] * 3, *arguments, **options)
+
+
+def row(ops, x):
+    return ops.select(x, 0, 0)
+
+
+ERRORS += [
+    ("clamp", lambda ops, x, n: ops.clamp(x, None, x), TypeError, "use minimum"),
+    ("nextafter", lambda ops, x, n: ops.nextafter(n, n), FusionError, "Double; got Int32"),
+    ("addcmul", lambda ops, x, n: ops.addcmul(x, x, x, x), TypeError, "value must be a scalar"),
+    (*method("threshold", 1j, 0), FusionError, "ComplexDouble"),
+    (*method("cast", DataType.UInt64), FusionError, "got DataType.UInt64"),
+    (*method("cast", DataType.Float4_e2m1fn), FusionError, "got DataType.Float4"),
+    ("gather", lambda ops, x, n: ops.gather(x, x, 0), FusionError, "Int or Int32; got Float"),
+    ("gather", lambda ops, x, n: ops.gather(x, row(ops, n), 0), FusionError, "rank 2"),
+    (*on_both("gather", 2), DimensionError, "dim 2"),
+    (*on_both("take_along_axis", 0.0), TypeError, "must be an int"),
+    (*method("index_select", 1, 0), TypeError, "index must be a tensor"),
+    (*method("select", 0.5, 0), FusionError, "index must be an int"),
+    (*on_both("select", 0), TypeError, "must be a scalar"),
+    ("scatter", lambda ops, x, n: ops.scatter(x, n, n, 0), FusionError, "Float and Int32"),
+    ("scatter", lambda ops, x, n: ops.scatter(x, n, row(ops, x), 0), FusionError, "src .* rank 2"),
+    (
+        "index_put_accumulate",
+        lambda ops, x, n: ops.index_put_accumulate(x, n, x),
+        FusionError,
+        "index must have rank 1",
+    ),
+    ("embedding_fwd", lambda ops, x, n: ops.embedding_fwd(n, row(ops, x)), FusionError, "rank 2"),
+    ("embedding_fwd", lambda ops, x, n: ops.embedding_fwd(n, n, None, 1.0), FusionError, "Int32"),
+    ("triu", lambda ops, x, n: ops.triu(row(ops, x)), FusionError, "rank 2 or more"),
+    ("rand_like", lambda ops, x, n: ops.rand_like(n), FusionError, "floats.*Int32"),
+    (*method("randn_like", rng_seed=1), FusionError, "come together"),
+    (*method("rand_like", rng_seed=1.0, rng_offset=0), FusionError, "rng_seed must be an int"),
+    ("uniform", lambda ops, x, n: ops.uniform(0, 1, [-1]), FusionError, "negative"),
+    ("normal", lambda ops, x, n: ops.normal(0, 1, [2], dtype=torch.int32), FusionError, "Int32"),
+    ("normal", lambda ops, x, n: ops.normal(x, 1, [2]), TypeError, "mean must be a scalar"),
+    (*on_both("matmul"), FusionError, "one dtype; got Float and Int32"),
+    ("matmul", lambda ops, x, n: ops.matmul(x, ops.sum(x)), FusionError, "rank 1 or more"),
+    ("linear", lambda ops, x, n: ops.linear(x, x, x), FusionError, "bias must have rank 1"),
+    ("grouped_mm", lambda ops, x, n: ops.grouped_mm(x, x, row(ops, x)), FusionError, "Int32"),
+    ("sdpfa_fwd", lambda ops, x, n: ops.sdpfa_fwd(x, x, x), FusionError, "rank 4 or more"),
+    (*attend(dropout_p=1.0), FusionError, "dropout_p .* got 1.0"),
+    (*attend(mask=3), TypeError, "mask must be a tensor"),
+    (*method("batch_norm", *[None] * 4, 0.1, 1e-5, False), FusionError, "outside training"),
+    (
+        "batch_norm",
+        lambda ops, x, n: ops.batch_norm(x, None, None, *[row(ops, x)] * 2, 0.1, 1e-5, True),
+        FusionError,
+        "running_mean, so it must be an input",
+    ),
+    ("at", lambda ops, x, n: ops.at(x.shape(), 2), FusionError, "index 2 .* vector of 2"),
+]
+
 # These depend on the sizes: the matrices are [2, 3].
 SIZE_ERRORS = [
     (*method("reshape", [4, -1]), r"6 elements of \[2, 3\]; got \[4, -1\]"),
@@ -150,6 +216,22 @@ SIZE_ERRORS = [
     ("rms_norm", lambda ops, x, n: ops.rms_norm(x, [3], ops.sum(x, 1)), "weight must end in"),
     ("cat", lambda ops, x, n: ops.cat([x, ops.sum(x, 1, True)]), r"\[2, 3\] and \[2, 1\]"),
     ("iota", lambda ops, x, n: ops.iota(x.size(0) - x.size(1)), "got -1"),
+    ("matmul", lambda ops, x, n: ops.matmul(x, x), r"inner .* \[2, 3\] and \[2, 3\]"),
+    ("linear", lambda ops, x, n: ops.linear(x, x, row(ops, x)), r"bias .* and \[3\]"),
+    ("gather", lambda ops, x, n: ops.gather(x, ops.permute(n, [1, 0]), 1), "no larger than arg"),
+    ("scatter", lambda ops, x, n: ops.scatter(x, ops.cat([n, n]), x, 0), "no larger than src"),
+    ("scatter", lambda ops, x, n: ops.scatter(x, ops.cat([n, n]), 1.0, 1), "no larger than arg"),
+    (
+        "take_along_axis",
+        lambda ops, x, n: ops.take_along_axis(x, ops.permute(n, [1, 0]), 1),
+        r"\[2, 3\] and \[3, 2\]",
+    ),
+    (*on_both("index_select", 1), "size 1"),
+    (
+        "sdpfa_fwd",
+        lambda ops, x, n: ops.sdpfa_fwd(*[heads(ops, x)] * 4),
+        "the scores and a bias",
+    ),
 ]
 
 

@@ -1,9 +1,13 @@
 """Each op of the table, for each dtype, against JAX."""
 
 import itertools
+import re
+from pathlib import Path
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
+import scipy.special
 import torch
 
 from fusion import FusionDefinition, FusionError
@@ -11,6 +15,7 @@ from python_tests.helpers import (
     ALL,
     BOOL,
     COMPLEX,
+    DEVICE,
     FLOATS,
     INTS,
     JAX_TYPE,
@@ -19,6 +24,7 @@ from python_tests.helpers import (
     REAL,
     REDUCED,
     WIDEST,
+    assert_round_trip,
     check,
     define,
     laid_out,
@@ -30,7 +36,7 @@ from python_tests.helpers import (
     to_jax,
     widened,
 )
-from python_tests.op_table import NUMBERS, OTHERS, POINTWISE, REDUCTIONS
+from python_tests.op_table import CALLS, NUMBERS, OTHERS, POINTWISE, REDUCTIONS
 
 
 def each_dtype(ops, taken=True):
@@ -57,7 +63,10 @@ def ulps(op, dtype):
 def test_the_table_has_every_op():
     public = {name for name in dir(FusionDefinition().ops) if not name.startswith("_")}
     others = " ".join(OTHERS.values()).split()
-    assert public == {op.name for op in POINTWISE + REDUCTIONS}.union(others)
+    assert public == {op.name for op in POINTWISE + REDUCTIONS + CALLS}.union(others)
+    for file, names in OTHERS.items():
+        words = set(re.findall(r"\w+", Path(__file__).with_name(f"{file}.py").read_text()))
+        assert words.issuperset(names.split()), file
 
 
 @each_dtype(POINTWISE)
@@ -89,7 +98,7 @@ def test_pointwise_on_scalars_alone(op, dtype):
         return [getattr(fd.ops, op.name)(*operands) for operands in (inputs, constants)]
 
     # A Half or BFloat16 scalar counts as Float.
-    counts_as = dtype if op.name in ("real", "set") else widened(dtype)
+    counts_as = dtype if op.name in ("real", "set", "segment_set") else widened(dtype)
     expected = [reference(op, counts_as, numbers)] * 2
     check(build, numbers, expected, ulps=ulps(op, counts_as))
 
@@ -117,6 +126,53 @@ def test_other_dtypes_are_refused(op, dtype):
     operands = [random_tensor((3,), dtype)] * getattr(op, "arity", 1)
     with pytest.raises(FusionError, match=f"^{op.name}: "):
         define(lambda fd, *xs: getattr(fd.ops, op.name)(*xs), operands)
+
+
+def calling(op, sample):
+    """A function for `define` that passes the sample, and the inputs among that."""
+    inputs = [x for x in sample if isinstance(x, torch.Tensor)]
+
+    def build(fd, *values):
+        recorded = iter(values)
+        arguments = (next(recorded) if isinstance(x, torch.Tensor) else x for x in sample)
+        return getattr(fd.ops, op.name)(*arguments)
+
+    return build, inputs
+
+
+@each_dtype(CALLS)
+def test_call(op, dtype):
+    layouts = itertools.islice(itertools.cycle(LAYOUTS), ALL.index(dtype), None)
+    for sample, layout in zip(op.samples(dtype), layouts, strict=False):
+        expected = op.reference(*(to_jax(x) if torch.is_tensor(x) else x for x in sample))
+        build, inputs = calling(op, sample)
+        inputs = [laid_out(x, layout) for x in inputs]
+        check(build, inputs, [expected])
+        assert_round_trip(define(build, inputs))
+
+
+@each_dtype(CALLS, taken=False)
+def test_calls_refuse_other_dtypes(op, dtype):
+    sample = next(iter(op.samples(torch.float32)))
+    sample = [x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in sample]
+    with pytest.raises(FusionError, match=f"^{op.name}: "):
+        define(*calling(op, sample))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=name_of)
+@pytest.mark.parametrize("name", ["asin", "acos", "atanh", "erfinv", "erfcinv"])
+def test_an_inverse_function_within_its_domain(name, dtype):
+    (op,) = (op for op in POINTWISE if op.name == name)
+    near_ends = torch.logspace(-6, -1, 20, dtype=dtype)
+    x = torch.cat([torch.rand(100, dtype=dtype), near_ends, 1 - near_ends]).to(DEVICE)
+    x = torch.cat([x, 2 - x if name == "erfcinv" else -x])
+    expected = getattr(scipy.special if "erf" in name else np, name)(x.cpu().double())
+    check(
+        lambda fd, x: getattr(fd.ops, name)(x),
+        [x],
+        [torch.as_tensor(expected).to(dtype)],
+        ulps=op.ulps,
+    )
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=name_of)

@@ -9,7 +9,10 @@ import torch
 from torch import bfloat16, float32
 
 from benchmarks.pool import Failure, in_workers
-from benchmarks.workloads import norms, streams
+from benchmarks.workloads import layers, norms, streams
+from benchmarks.workloads.single_ops import SINGLE_OPS
+from fusion import FusionDefinition
+from python_tests.helpers import DEVICE, KERNELS
 
 
 def small_workloads(dtype):
@@ -51,6 +54,30 @@ def test_jax_computes_the_same(workload):
     inputs = workload.make_inputs("cpu")
     results = workload.jax(jnp, *(jnp.array(x.numpy()) for x in inputs))
     workload.check(inputs, [torch.from_numpy(np.array(result)) for result in results])
+
+
+def small_layers(dtype):
+    of_matrices = [layers.cross_entropy, layers.cross_entropy_backward, layers.dropout_add_norm]
+    of_tables = [layers.embedding_layer_norm, layers.embedding_rms_norm]
+    return [
+        *(make((37, 130), dtype) for make in [*of_matrices, layers.dropout_add_norm_backward]),
+        *(make((37, 130), (3, 5), dtype) for make in of_tables),
+        *(make((2, 3, 40, 40), dtype) for make in (layers.causal_softmax, layers.padded_softmax)),
+    ]
+
+
+@pytest.mark.parametrize("workload", small_layers(bfloat16), ids=lambda w: w.title)
+def test_a_layer_is_right_and_needs_no_cut(workload, schedule):
+    inputs = workload.make_inputs(DEVICE)
+    fd = workload.define(inputs)
+    workload.check(inputs, fd.execute(inputs, backend=KERNELS))
+    assert schedule != "default" or len(fd.explain(inputs).kernels) <= 2  # one may merge rows
+
+
+def test_every_op_that_computes_is_timed_alone():
+    ops = {name for name in dir(FusionDefinition().ops) if not name.startswith("_")}
+    untimed = ops - {workload.name.split()[0] for workload in SINGLE_OPS}
+    assert untimed == {"size", "shape", "at", "tensor_sizes", "add_alpha", "sub_alpha"}
 
 
 def test_a_job_that_raises_or_dies_stops_no_other():

@@ -6,16 +6,21 @@ import pytest
 import torch
 
 from benchmarks.workloads import norms
-from frontend.ops.pointwise import Pointwise, PointwiseOps
+from frontend.ops.maths import MathOps
+from frontend.ops.pointwise import PointwiseOps
+from frontend.ops.table import Pointwise
 from fusion.codegen.library import complete_source
 from fusion.codegen.spellings import SPELLINGS
 from tests.helpers import centre, meta, only_kernel, plan_of
 
 
 def test_every_row_of_the_table_has_a_spelling():
-    rows = [row for row in vars(PointwiseOps).values() if isinstance(row, Pointwise)]
-    assert rows
-    assert {row.primitive for row in rows} <= SPELLINGS.keys()
+    members = (vars(PointwiseOps) | vars(MathOps)).items()
+    rows = {name: row for name, row in members if isinstance(row, Pointwise)}
+    plain = {
+        row.primitive or name for name, row in rows.items() if row.composed is Pointwise.composed
+    }
+    assert {"mul", "exp"} < plain <= SPELLINGS.keys()
 
 
 def test_a_broadcast_kernel_reads_well():

@@ -3,6 +3,7 @@
 import torch
 from torch import bfloat16, complex64, float16, float32, float64, int32
 
+from benchmarks.workloads import layers
 from benchmarks.workloads.norms import (
     add_rms_norm,
     batch_norm_silu,
@@ -177,4 +178,41 @@ UNTUNED = [
     topk((200000, 160), float32, 6),
     topk((400, 128256), float32, 40),
 ]
-TABLES = {"targets": TARGETS, "neighbours": NEIGHBOURS, "untuned": UNTUNED}
+
+LAYERS = [
+    *(
+        make(shape, bfloat16)
+        for make in (layers.cross_entropy, layers.cross_entropy_backward)
+        for shape in [(8192, 32000), (4096, 50257), (2048, 128256)]
+    ),
+    *(
+        make(shape, bfloat16)
+        for make in (layers.dropout_add_norm, layers.dropout_add_norm_backward)
+        for shape in [(65536, 768), (16384, 4096)]
+    ),
+    layers.embedding_layer_norm((30522, 768), (128, 512), bfloat16),
+    layers.embedding_rms_norm((128256, 4096), (4, 4096), bfloat16),
+    layers.causal_softmax((8, 16, 1024, 1024), bfloat16),
+    layers.padded_softmax((32, 12, 512, 512), bfloat16),
+]
+# The same at sizes that nothing was tuned to.
+OTHER_LAYERS = [
+    layers.cross_entropy((3000, 151936), bfloat16),
+    layers.cross_entropy((60000, 1000), float32),
+    layers.cross_entropy_backward((3000, 30522), float16),
+    layers.dropout_add_norm((30000, 1600), bfloat16),
+    layers.dropout_add_norm((20000, 1001), float32),
+    layers.dropout_add_norm((256, 1024), bfloat16),
+    layers.dropout_add_norm_backward((24000, 2560), float16),
+    layers.embedding_layer_norm((50257, 1280), (40, 1000), float32),
+    layers.embedding_rms_norm((32000, 5120), (1, 64), bfloat16),
+    layers.causal_softmax((2, 20, 2000, 2000), float16),
+    layers.padded_softmax((200, 12, 197, 197), bfloat16),
+]
+TABLES = {
+    "layers": LAYERS,
+    "other-layers": OTHER_LAYERS,
+    "targets": TARGETS,
+    "neighbours": NEIGHBOURS,
+    "untuned": UNTUNED,
+}

@@ -1,7 +1,7 @@
 """What a workload is."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,13 +19,15 @@ class Workload:
     inputs: Sequence[Spec]
     ours: Callable[..., Any]  # of `fd.ops` and the inputs
     torch: Callable[..., Any]
-    jax: Callable[..., Any]  # of `jax.numpy` and the inputs
+    jax: Callable[..., Any] | None  # of `jax.numpy` and the inputs
     target: float | None = None  # our time over the memory floor
     group: str = "stream"
     listed: float | None = None  # µs on an H200, of Liger 0.8.7 (norms) or FlagGems (order)
     compare: checks.Check = checks.close
     prepare: Callable[[Tensor], Tensor] | None = None  # turns normal noise into the first input
     memory_format: Any = contiguous_format  # of the first input
+    indices: Mapping[int, int] = field(default_factory=dict)  # inputs from 0 to below these limits
+    unread_bytes: int = 0  # of the inputs, which the floor leaves out
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -40,7 +42,10 @@ class Workload:
         return f"{self.name} {'x'.join(map(str, self.shape))} {self.dtype_name}"
 
     def make_inputs(self, device: str = "cuda") -> list[Tensor]:
-        first, *others = (_random(shape, dtype, device) for shape, dtype in self.inputs)
+        first, *others = (
+            _random(shape, dtype, device, self.indices.get(at))
+            for at, (shape, dtype) in enumerate(self.inputs)
+        )
         if self.prepare and device != "meta":
             first = self.prepare(first)
         return [first.contiguous(memory_format=self.memory_format), *others]
@@ -55,9 +60,13 @@ class Workload:
         self.compare(self.torch, inputs, results)
 
 
-def _random(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> Tensor:
+def _random(shape: tuple[int, ...], dtype: torch.dtype, device: str, limit: int | None) -> Tensor:
     if device == "meta":  # arithmetic on meta tensors imports Dynamo, which takes seconds
         return torch.empty(shape, dtype=dtype, device=device)
+    if limit:
+        return torch.randint(limit, shape, dtype=dtype, device=device)
+    if dtype.is_floating_point and dtype.itemsize == 1:
+        return torch.randn(shape, device=device).to(dtype)
     if dtype.is_floating_point or dtype.is_complex:
         return torch.randn(shape, dtype=dtype, device=device)
     normal = torch.randn(shape, device=device)

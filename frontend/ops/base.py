@@ -89,9 +89,8 @@ class OpFamily:
         build, node = self._builder(op), self._value(op, as_number(op, "value", value)).node
         constant = self._scalar(build.cast(node, optional_dtype(op, dtype) or node.dtype))
         assert isinstance(constant.node.op, Constant)
-        self._transcript.add(
-            "define_scalar", constant, constant.node.op.value, dtype=constant.node.dtype
-        )
+        if (chosen := constant.node.dtype) not in WIDEST.values():  # or a number stands for it
+            self._transcript.add("define_scalar", constant, constant.node.op.value, dtype=chosen)
         return constant
 
     def _overwrite(self, op: str, name: str, position: int, value: Val) -> None:

@@ -23,7 +23,7 @@ from frontend.ops.table import (
     to_bool,
 )
 from frontend.scalars import value_of
-from frontend.values import Operand, Val
+from frontend.values import Operand, TensorView, Val
 
 
 def _relu(build: Builder, x: Node) -> Node:
@@ -171,7 +171,9 @@ class MathOps(ElementwiseFamily):
         build, value, node = self._widened_real("clamp", arg)
         for name, bound, combine in (("min", min, "maximum"), ("max", max, "minimum")):
             if bound is not None:
-                limit = self._real_scalar("clamp", f"{name} (for a tensor, use {combine})", bound)
+                if isinstance(bound, TensorView):
+                    raise TypeError(f"clamp: {name} must be a scalar; for {bound!r} use {combine}")
+                limit = self._real_scalar("clamp", name, bound)
                 node = build.map(combine, node, _saturated(build, limit, node.dtype))
         return self._like([value], build.cast(node, value.node.dtype))
 

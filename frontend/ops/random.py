@@ -8,7 +8,7 @@ import torch
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, SIGNED_OF_SIZE, DataType, arithmetic_dtype, as_dtype
 from frontend.errors import FusionError
-from frontend.ir import Generator, Node
+from frontend.ir import Constant, Generator, Node
 from frontend.ops.base import OpFamily
 from frontend.sized import Count
 from frontend.values import Operand, ShapeLike, TensorView
@@ -32,13 +32,8 @@ class RandomOps(OpFamily):
         build, result = self._builder(op), as_dtype(op, dtype)
         low = build.cast(self._real_scalar(op, "minval", minval), result)
         high = build.cast(self._real_scalar(op, "maxval", maxval), result)
-        unit = _unit(
-            build, self._bits(op, self._sizes(op, "shape", shape), result, rng_seed, rng_offset)
-        )
-        # In halves, since the whole range may overflow.
-        start, end = (build.map("mul", build.widen(bound), 0.5) for bound in (low, high))
-        half = build.map("add", start, build.map("mul", build.map("sub", end, start), unit))
-        return self._tensor(_below(build, build.map("add", half, half), low, high))
+        bits = self._bits(op, self._sizes(op, "shape", shape), result, rng_seed, rng_offset)
+        return self._tensor(_uniform(build, bits, low, high))
 
     def normal(
         self,
@@ -65,10 +60,8 @@ class RandomOps(OpFamily):
         """`uniform` from 0 to 1, with the shape and dtype of `arg`."""
         build, like = self._builder("rand_like"), self._tensor_node("rand_like", arg)
         bits = self._bits("rand_like", build.sizes(like), like.dtype, rng_seed, rng_offset)
-        unit = _unit(build, bits)
-        if unit.dtype != like.dtype:
-            unit = _below(build, unit, *(build.constant(end, like.dtype) for end in (0.0, 1.0)))
-        return self._tensor(unit)
+        bounds = (build.constant(end, like.dtype) for end in (0.0, 1.0))
+        return self._tensor(_uniform(build, bits, *bounds))
 
     def randn_like(
         self, arg: TensorView, *, rng_seed: Operand | None = None, rng_offset: Operand | None = None
@@ -115,15 +108,18 @@ def _floats_for(bits: Node) -> tuple[torch.dtype, int]:
     return torch.float32 if bits.dtype == torch.int32 else torch.float64, 8 * bits.dtype.itemsize
 
 
-def _unit(build: Builder, bits: Node) -> Node:
-    """From 0 to below 1, in as many steps as the dtype has between those."""
+def _uniform(build: Builder, bits: Node, low: Node, high: Node) -> Node:
+    """In the dtype of the bounds. What rounds up to `high` goes to `low`, as in torch."""
     dtype, _ = _floats_for(bits)
     steps = build.map("bitwise_and", bits, 2 ** DIGITS[dtype] - 1)
-    return build.map("mul", build.cast(steps, dtype), 2.0 ** -DIGITS[dtype])
-
-
-def _below(build: Builder, value: Node, low: Node, high: Node) -> Node:
-    """In the dtype of the bounds. What rounds up to `high` goes to `low`, as in torch."""
+    value = build.map("mul", build.cast(steps, dtype), 2.0 ** -DIGITS[dtype])
+    if (low.op, high.op) != (Constant(0.0), Constant(1.0)):
+        # In halves, since the whole range may overflow.
+        start, end = (build.map("mul", build.widen(bound), 0.5) for bound in (low, high))
+        half = build.map("add", start, build.map("mul", build.map("sub", end, start), value))
+        value = build.map("add", half, half)
+    elif low.dtype == dtype:
+        return value
     value = build.cast(value, low.dtype)
     is_end = build.compare("eq", build.widen(value), build.widen(high))
     return build.map("where", is_end, low, value)

@@ -88,6 +88,21 @@ class Addressing:
                 masks.append(f"({at} < {self._factor(guard, 'size', guard.size)})")
         return self._text.shared("mask", " & ".join(masks)) if masks else ""
 
+    def counts_lanes(self, at: Linear, count: int) -> bool:
+        """Whether in each `count` lanes of this tile it counts up from a multiple of that."""
+        nest = self._nest
+        if not nest.loops or nest.loops[-1].tile < count or at.divisions or at.lookups:
+            return False
+        loop, run, strides = nest.loops[-1], 1, dict(at.terms)
+        if nest.peeled:  # whose rim does not know it
+            return at == nest.peeled and at in self._text.known and nest.vector >= count
+        for axis in reversed(loop.axes):
+            if strides.get(axis) != run:
+                break
+            run = strides.pop(axis) * axis.extent
+        starts = [at.constant, *strides.values(), run * (run < loop.extent)]
+        return run > 1 and not any(start % count for start in starts)
+
     def loops_of(self, axes: Iterable[Axis]) -> list[Loop]:
         wanted = set(axes)
         return [loop for loop in self._nest.loops if not wanted.isdisjoint(loop.axes)]

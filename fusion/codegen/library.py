@@ -32,6 +32,7 @@ def _device_functions() -> dict[str, str]:
     for path in sorted((Path(__file__).parent / "device").glob("*.py")):
         for function in ast.parse(path.read_text(encoding="utf-8")).body:
             if isinstance(function, ast.FunctionDef):
+                assert function.name not in functions, f"two functions are named {function.name}"
                 function.returns = None
                 del function.body[: bool(ast.get_docstring(function))]
                 functions[function.name] = (

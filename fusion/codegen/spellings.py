@@ -76,7 +76,7 @@ SPELLINGS = {
     "signbit": Spelling("sign_bit({0})"),
     "copysign": Spelling("copy_sign({all})"),
     "gcd": Spelling("greatest_common_divisor({all})"),
-    "random_bits": Spelling("random_bits({all}, {type})"),
+    "random_bits": Spelling("random_bits({0}, {all}, {type})"),
     "keyed_add": Spelling(complex="keyed_add({all})"),
     "exp_fast": Spelling("fast_exp({0})"),
     "sigmoid_fast": Spelling("fast_sigmoid({0})"),

@@ -23,6 +23,7 @@ from fusion.schedule.body import (
     lookups_in,
 )
 from fusion.schedule.indexing import Linear
+from fusion.schedule.layout import VECTOR_BYTES
 from fusion.schedule.nest import Nest
 
 Overwritten = Mapping[Store, Sequence[Step]]  # the loads of the memory that each store writes
@@ -99,6 +100,8 @@ class StepWriter:
         match step.op:
             case Access():
                 return spell_load(step.dtype, *self.locate("in", step.op))
+            case Map("random_bits") if shared := self._sharing_counters(step):
+                return shared
             case Map(name):
                 operands = [self.text.known[operand] for operand in step.operands]
                 return spell_map(name, operands, step.operands[-1].dtype, step.dtype)
@@ -118,6 +121,18 @@ class StepWriter:
             case Inside(guards):
                 return self.address.mask((), guards)
         raise AssertionError(f"{step.op} is written by its sweep")
+
+    def _sharing_counters(self, step: Step) -> str:
+        """Where neighbours in a thread are known to share a counter, Philox runs once for them."""
+        position, share = step.operands[0], VECTOR_BYTES // step.dtype.itemsize
+        position = position.operands[0] if position.op == Map("cast") else position
+        if not isinstance(position.op, Linear) or not self.address.counts_lanes(position.op, share):
+            return ""
+        index, seed, offset = (self.text.known[operand][0] for operand in step.operands)
+        runs = [1] * (len(self.nest.tiled) - 1) + [share]
+        first = f"tl.max_constancy({index} & -{share}, {runs})"
+        lanes = self.address.lanes(self.nest.loops[-1])
+        return f"random_bits({first}, {lanes}, {seed}, {offset}, {type_name(step.dtype)})"
 
     def _scalar_input(self, position: int, dtype: torch.dtype) -> str:
         real = ScalarPart(position, "real")

@@ -63,9 +63,17 @@ def _ends_of_folds(nodes: Sequence[Node]) -> set[Node]:
         if is_fold or any(source.numel == node.numel for source in sources):
             small.add(node)
         chosen.update(s for s in sources if s.numel < node.numel or level[s] < level[node])
-        if is_fold or type(node.op) is Scan:  # and no `Tally`
+        if is_fold or type(node.op) is Scan or _picks_from_a_row(node, level):  # and no `Tally`
             chosen.add(node)
     return chosen
+
+
+def _picks_from_a_row(node: Node, level: dict[Node, int]) -> bool:
+    """A few of the values that follow from a fold, which that one's kernel has at hand."""
+    if not isinstance(node.op, Gather):
+        return False
+    values, positions = node.operands
+    return level[values] > level[positions] and node.numel < values.numel
 
 
 def _cone(node: Node, cones: dict[Node, _Cone]) -> _Cone:

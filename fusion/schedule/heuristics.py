@@ -34,6 +34,7 @@ STEPS_WORTH_A_SPLIT = 4
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
 UNROLLED_REDUCTION = 16
+SHORTEST_ODD_ROW = 512
 
 
 def choose_tiles(work: Work, card: Card) -> Tiles:

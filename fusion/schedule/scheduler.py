@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from frontend.ir import InRange, LibraryCall
 from fusion.schedule import heuristics
 from fusion.schedule.body import Body, lookups_in
 from fusion.schedule.cards import Card
-from fusion.schedule.indexing import count_points
+from fusion.schedule.indexing import Axis, count_points
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, count_distinct
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
@@ -113,7 +114,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if body.ranked and not any(fold.kind == "top" for fold in body.folds):
         return Refusal("a slice of a cat leaves a sort unused")
     if not body.sweeps:  # or a fold
-        body = replace(body, reduced=())
+        body = _in_odd_rows(replace(body, reduced=()))
     if body.tickets and body.scans:
         return Refusal("a scan needs a row in order, and its copy does not keep that")
     if body.ranked and not _is_tail_last(body):
@@ -130,6 +131,22 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if limited and work.crossed and work.kept <= card.multiprocessors and work.reduced >= 1024:
         return Refusal(f"partial results for the columns would outweigh these {work.kept} rows")
     return Schedulable(body, online, work, card)
+
+
+def _in_odd_rows(body: Body) -> Body:
+    """Elementwise work as peeled rows, if it loads values for whole rows of an odd length.
+
+    A flat loop's vectors would straddle such rows, and so load those values for each element.
+    """
+    streams = Streams(body)
+    per_row = [x.offset.axes for x in body.loads if {*streams.order[-1:]}.isdisjoint(x.offset.axes)]
+    outer = set[Axis]().union(*per_row)
+    row = tuple(takewhile(lambda axis: axis not in outer, reversed(streams.order)))[::-1]
+    if not outer or streams.across or count_points(row) < heuristics.SHORTEST_ODD_ROW:
+        return body
+    rows = replace(body, kept=streams.order[: -len(row)], reduced=row)
+    is_plain = len(body.accesses) <= 8 and not any(s.access.offset.lookups for s in body.stores)
+    return rows if is_plain and Streams(rows).can_peel else body
 
 
 def _only_backs_up(body: Body) -> bool:

@@ -85,7 +85,8 @@ class Streams:
         """Outermost first. Of mixed orders follow columns, whose tiles are long both ways."""
         body, axes = self.body, self.body.kept + self.body.reduced
         columns = [a for a in self.accesses if body.reduced and _innermost(a) in body.kept]
-        strides = [tuple(_stride(a, axis) for axis in axes) for a in columns or self.accesses]
+        strides = [tuple(_stride(a, axis) for axis in axes) for a in columns]
+        strides = strides or [tuple(map(a.offset.stride, axes)) for a in self.accesses]
         return tuple(axes[at] for at in memory_order(tuple(a.extent for a in axes), strides))
 
     @cached_property

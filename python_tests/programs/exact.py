@@ -22,7 +22,7 @@ from python_tests.programs.graph import require
 from python_tests.programs.stand_in import accumulate, version_for
 
 DTYPES = ALL + (torch.float32, torch.int32) * 5 + (torch.bfloat16,) * 2
-MAPS = {op.name: op for op in POINTWISE if not (op.ulps or op.divides)}
+MAPS = {op.name: op for op in POINTWISE if not (op.ulps or op.divides or op.reads_bits)}
 # These keep all of both operands, so that a wrong element still shows many ops later.
 FAITHFUL = ("add", "sub", "bitwise_xor")
 REDUCTIONS = ("sum",) * 5 + ("max", "min", "aminmax", "argmin", "argmax", "median") * 2
@@ -67,12 +67,12 @@ def _any_map(graph, *operands, faithful_share=0.0):
 
 def combine(graph, a, b):
     if graph.chance(0.1) and a.dtype == b.dtype and a.dtype not in COMPLEX:
-        return _where(graph, apply(graph, "gt", a, b), b, a)
+        return choose(graph, apply(graph, "gt", a, b), b, a)
     name = _any_map(graph, a, b, faithful_share=0.7)
     return apply(graph, name, *graph.rng.sample([a, b], 2))
 
 
-def _where(graph, condition, a, b):
+def choose(graph, condition, a, b):
     other = b if isinstance(b, int) else b.array
     return graph.emit(
         "where", condition, a, b, gives=graph.xp.where(condition.array, a.array, other)
@@ -90,7 +90,7 @@ def with_number(graph, x):
 
 def cast(graph, x, dtype):
     if x.dtype in FLOATS + COMPLEX and dtype in INTS:
-        x = _small_and_whole(graph, cast(graph, x, torch.float32))  # out of range is unspecified
+        x = small_and_whole(graph, cast(graph, x, torch.float32))  # out of range is unspecified
         x = x if dtype.is_signed else apply(graph, "abs", x)
     array = x.array if dtype in BOOL + COMPLEX else x.array.real
     if dtype != widened(dtype):
@@ -118,10 +118,10 @@ def with_factory(graph, x):
     return combine(graph, x, views.fit(graph, made, x.shape))
 
 
-def _small_and_whole(graph, x):
+def small_and_whole(graph, x):
     require(x.dtype in FLOATS)
     is_small = apply(graph, "lt", apply(graph, "abs", x), 100)
-    return _where(graph, is_small, apply(graph, "floor", x), 3)
+    return choose(graph, is_small, apply(graph, "floor", x), 3)
 
 
 def _is_exact_in_any_order(x, combine_name, dims):
@@ -146,7 +146,7 @@ def _fit_to_accumulate(graph, x, combine_name, dims):
     if combine_name == "multiply":
         is_positive = cast(graph, apply(graph, "gt", x, 0), x.dtype)
         return apply(graph, "sub", apply(graph, "mul", is_positive, 2), 1)
-    x = _small_and_whole(graph, x)
+    x = small_and_whole(graph, x)
     require(_is_exact_in_any_order(x, combine_name, dims))
     return x
 

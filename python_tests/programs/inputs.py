@@ -65,8 +65,12 @@ def add_input(graph, shape, dtype, can_expand=True):
         values = (torch.randn(stored, generator=generator) + rng.randint(-1, 1)).to(dtype)
     else:
         values = _whole_numbers(rng, stored, dtype, generator)
-    tensor = with_any_strides(rng, values).expand(shape)
-    reference = values.expand(shape).to(torch.float64 if graph.inexact_dtype else dtype)
+    return add_given_input(graph, values, shape)
+
+
+def add_given_input(graph, values, shape):
+    tensor = with_any_strides(graph.rng, values).expand(shape)
+    reference = values.expand(shape).to(torch.float64 if graph.inexact_dtype else values.dtype)
     # An input is exact, but counts as rounded: an op whose terms cancel errs by their size.
     value = graph.new_value(graph.xp.array(to_numpy(reference)))
     graph.inputs[value] = tensor

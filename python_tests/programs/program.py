@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from python_tests import helpers
-from python_tests.programs import exact, inexact
+from python_tests.programs import exact, indexing, inexact
 from python_tests.programs.graph import Graph, Value, require
 from python_tests.programs.inputs import MAX_INPUT_SIZE, add_input, random_shape, with_any_strides
 from python_tests.programs.meetings import MEETINGS
@@ -38,6 +38,7 @@ class Program:
     def check(self):
         """An in-place program spends its inputs, so it runs once, and on the kernels alone."""
         inputs = list(self.graph.inputs.values())
+        helpers.assert_round_trip(helpers.define(self.build, inputs))
         if self.out:
             helpers.run(self.build, *inputs, backend=helpers.KERNELS, out=self.out)
             self._assert_all_match(self.outputs, self.out, "in place")
@@ -87,6 +88,7 @@ def random_program(rng, family="exact", length=None, scale=1, xp=jnp, in_place=F
 def _grow(graph, family, latest, length):
     """Adds moves, most of them onto the result of the one before. Gives the last result."""
     moves = VIEWS | family.MOVES | {partial(move, family): n for move, n in MEETINGS.items()}
+    moves |= indexing.MOVES if family is exact else {}
 
     def one_move():
         (move,) = graph.rng.choices(list(moves), list(moves.values()))

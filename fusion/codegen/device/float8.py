@@ -25,7 +25,7 @@ def from_float8_e8m0fnu(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def narrowed(
+def float8_bits(
     x: tl.tensor, digits: tl.constexpr, bias: tl.constexpr, most: tl.constexpr
 ) -> tl.tensor:
     """Rounds by adding a power of two whose last place is the Float8's, and taking it off again."""
@@ -39,12 +39,12 @@ def narrowed(
 
 @triton.jit
 def to_float8_e4m3fn(x: tl.tensor) -> tl.tensor:
-    return narrowed(x, 3, 7, 448.0)
+    return float8_bits(x, 3, 7, 448.0)
 
 
 @triton.jit
 def to_float8_e5m2(x: tl.tensor) -> tl.tensor:
-    return narrowed(x, 2, 15, 65536.0)  # whose bits are those of infinity
+    return float8_bits(x, 2, 15, 65536.0)  # whose bits are those of infinity
 
 
 @triton.jit

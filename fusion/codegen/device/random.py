@@ -5,14 +5,25 @@ import triton.language as tl
 
 
 @triton.jit
+def philox(counter: tl.tensor, seed: tl.tensor, offset: tl.tensor) -> tl.tuple:
+    """Triton's own takes each half of a product apart, and so twice the multiplications."""
+    a, b = offset.to(tl.uint32), (offset >> 32).to(tl.uint32)
+    c, d = counter.to(tl.uint32), (counter >> 32).to(tl.uint32)
+    low_key, high_key = seed.to(tl.uint32), (seed >> 32).to(tl.uint32)
+    for _ in tl.static_range(10):
+        first, second = a.to(tl.uint64) * 0xD2511F53, c.to(tl.uint64) * 0xCD9E8D57
+        a, b = (second >> 32).to(tl.uint32) ^ b ^ low_key, second.to(tl.uint32)
+        c, d = (first >> 32).to(tl.uint32) ^ d ^ high_key, first.to(tl.uint32)
+        low_key, high_key = low_key + 0x9E3779B9, high_key + 0xBB67AE85
+    return a, b, c, d
+
+
+@triton.jit
 def random_bits(
-    index: tl.tensor, seed: tl.tensor, offset: tl.tensor, dtype: tl.constexpr
+    index: tl.tensor, place: tl.tensor, seed: tl.tensor, offset: tl.tensor, dtype: tl.constexpr
 ) -> tl.tensor:
-    """Dividing is how Triton learns that neighbours share a counter, and runs Philox once."""
-    counter = index.to(tl.uint64) // (128 // dtype.primitive_bitwidth)
-    low, high = offset.to(tl.uint32), (offset >> 32).to(tl.uint32)
-    a, b, c, d = tl.philox(seed, low, high, counter.to(tl.uint32), (counter >> 32).to(tl.uint32))
-    place = index.to(tl.int32)
+    """The high bits of an element's position come from `index`, and its last two from `place`."""
+    a, b, c, d = philox(index.to(tl.uint64) // (128 // dtype.primitive_bitwidth), seed, offset)
     is_odd = (place & 1) != 0
     if dtype == tl.int64:
         return tl.where(is_odd, c, a).to(dtype) | (tl.where(is_odd, d, b).to(dtype) << 32)

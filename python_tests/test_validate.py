@@ -1,0 +1,73 @@
+"""`validate` passes right kernels, however much cancels, and fails wrong ones."""
+
+import pytest
+import torch
+
+from fusion import DataType, FusionError
+from fusion.codegen.spellings import SPELLINGS, Spelling
+from python_tests.helpers import FLOATS, KERNELS, define, name_of, random_tensor
+
+
+def narrow(fd, y, x):
+    return fd.ops.cast(y, x.dtype())
+
+
+RIGHT = {
+    "a sum that cancels": lambda fd, x: fd.ops.sum(x - fd.ops.mean(x, 1, True), 1),
+    "a difference of functions": lambda fd, x: fd.ops.exp(fd.ops.log(abs(x))) - abs(x),
+    "a comparison with a mean": lambda fd, x: x * 0 + 0.1 > fd.ops.mean(x * 0 + 0.1, 1, True),
+    "rounding on the way": lambda fd, x: narrow(fd, fd.ops.sigmoid(x * 1), x) - 0.5,
+    "norms": lambda fd, x: fd.ops.softmax(fd.ops.layer_norm(x, [3000]), 1),
+    "scans and statistics": lambda fd, x: [fd.ops.cumsum(x, 1), *fd.ops.median(x / 3, 1)],
+    "infinities": lambda fd, x: [fd.ops.exp(x * 1000), fd.ops.log(x * 1)],
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_kernel_passes(name, dtype):
+    x = random_tensor((4, 3000), dtype)
+    fd = define(RIGHT[name], [x])
+    found, again = fd.validate([x], backend=KERNELS), fd.execute([x], backend=KERNELS)
+    torch.testing.assert_close(found, again, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.bfloat16, 0.05), (torch.float32, 1e-4), (torch.float64, 1e-12)]
+)
+def test_a_wrong_kernel_fails_though_its_results_are_tiny(dtype, error, monkeypatch):
+    for name in ("div", "div_fast"):
+        monkeypatch.setitem(SPELLINGS, name, Spelling(f"{{0}} / {{1}} * {1 + error}"))
+    x = random_tensor((4, 3000), dtype) / 3
+    with pytest.raises(FusionError, match=r"^validate: output 0 is wrong in \d+ of 12000"):
+        define(lambda fd, x: fd.ops.softmax(x, 1), [x]).validate([x], backend=KERNELS)
+
+
+def test_ints_are_exact_and_what_is_written_in_place_counts(monkeypatch):
+    def build(fd, x):
+        fd.add_output(x * x, alias_input=x)
+        return []
+
+    x = random_tensor((9,), torch.int64) + 2**31
+    expected = x * x
+    assert define(build, [x]).validate([x], backend=KERNELS) == []
+    assert torch.equal(x, expected)
+    monkeypatch.setitem(SPELLINGS, "mul", Spelling("{0} * {1} + 1"))
+    with pytest.raises(FusionError, match="input 0 is wrong"):
+        define(build, [x[1:]]).validate([x[1:]], backend=KERNELS)
+
+
+def test_references():
+    x = random_tensor((4, 50), torch.bfloat16)
+    fd = define(lambda fd, x: [fd.ops.sum(x * x, 1), fd.ops.cast(x, DataType.Int)], [x])
+    squares, whole = (x * x).sum(1), x.long()  # in BFloat16, where ours is Float
+    assert len(fd.validate([x], [squares, whole.cpu()], backend=KERNELS)) == 2
+    for references, message in [
+        ([squares], "2 outputs, and 1 references"),
+        ([squares[:, None], whole], r"shape \[4\], and not \[4, 1\]"),
+        ([squares * 1.1, whole], "output 0 is wrong"),
+        ([squares * torch.nan, whole], "output 0 is wrong"),
+        ([squares, whole + 1], "output 1 is wrong"),
+    ]:
+        with pytest.raises(AssertionError, match=message):
+            fd.validate([x], references, backend=KERNELS)

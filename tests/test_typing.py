@@ -1,0 +1,22 @@
+"""What editors and `help` see of `fd.ops`."""
+
+import ast
+import inspect
+
+from fusion import FusionDefinition
+from tests import stub
+
+
+def test_the_stub_is_current():
+    assert ast.dump(ast.parse(stub.PATH.read_text())) == ast.dump(ast.parse(stub.stub()))
+
+
+def test_every_op_has_a_docstring_and_a_typed_signature():
+    ops = FusionDefinition().ops
+    for name in (name for name in dir(ops) if not name.startswith("_")):
+        signature = inspect.signature(op := getattr(ops, name))
+        assert (op.__name__, bool(op.__doc__)) == (name, True)
+        assert signature.return_annotation is not signature.empty
+        for parameter in signature.parameters.values():
+            assert parameter.annotation is not parameter.empty, name
+            assert parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD), name
