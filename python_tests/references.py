@@ -92,7 +92,8 @@ def copysign(a, b):
 
 def nextafter(a, b):
     """JAX would flush the subnormal next to zero on its way out."""
-    return np.nextafter(np.asarray(a), np.asarray(b))
+    with np.errstate(over="ignore"):
+        return np.nextafter(np.asarray(a), np.asarray(b))
 
 
 def gcd(a, b):

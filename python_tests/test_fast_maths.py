@@ -44,6 +44,9 @@ FUNCTIONS = {
     "sigmoid": (lambda ops, x: ops.sigmoid(x), sigmoid),
     "silu": (lambda ops, x: ops.silu(x), lambda x: x * sigmoid(x)),
     "1 + tanh": (lambda ops, x: 1 + ops.tanh(x), lambda x: 2 * sigmoid(2 * x)),
+    "erfc": (lambda ops, x: ops.erfc(x), torch.erfc),
+    "asinh": (lambda ops, x: ops.asinh(x), torch.asinh),
+    "exact gelu": (lambda ops, x: ops.gelu(x), lambda x: x / 2 * torch.erfc(-x / math.sqrt(2))),
     "gelu": (lambda ops, x: ops.gelu(x, "tanh"), gelu),
 }
 

@@ -182,14 +182,14 @@ def test_accumulation_repeats_and_keeps_rows_apart(count, schedule):
 def test_max_norm_rescales_the_used_rows_in_place(power, backend):
     weight, at = random_tensor((9, 5), torch.float32), ints([[1, 4], [4, 0], [7, 8]])
     weight[0], weight[1] = 0, weight[1] / 100
-    theirs = weight.clone()
-    expected = F.embedding(at, theirs, max_norm=2.0, norm_type=power or 2.0)
+    theirs = weight.cpu().clone()  # on a GPU, torch's own is wrong for a power of 3 or inf
+    expected = F.embedding(at.cpu(), theirs, max_norm=2.0, norm_type=power or 2.0)
 
     def build(fd, at, weight):
         return fd.ops.embedding_fwd(at, weight, 0, 2.0, power, False, False)
 
-    torch.testing.assert_close(run(build, at, weight, backend=backend)[0], expected)
-    torch.testing.assert_close(weight, theirs)
+    torch.testing.assert_close(run(build, at, weight, backend=backend)[0].cpu(), expected)
+    torch.testing.assert_close(weight.cpu(), theirs)
 
 
 def test_an_input_is_overwritten_once():

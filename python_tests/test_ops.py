@@ -24,6 +24,7 @@ from python_tests.helpers import (
     REAL,
     REDUCED,
     WIDEST,
+    assert_matches,
     assert_round_trip,
     check,
     define,
@@ -31,6 +32,7 @@ from python_tests.helpers import (
     name_of,
     random_number,
     random_tensor,
+    run,
     special_values,
     tensor,
     to_jax,
@@ -73,7 +75,14 @@ def test_the_table_has_every_op():
 def test_pointwise_on_tensors(op, dtype):
     for sample in op.samples(dtype):
         expected = [reference(op, dtype, sample)]
-        check(lambda fd, *xs: getattr(fd.ops, op.name)(*xs), sample, expected, ulps=ulps(op, dtype))
+        check(
+            lambda fd, *xs: getattr(fd.ops, op.name)(*xs),
+            sample,
+            expected,
+            ulps=ulps(op, dtype),
+            # Among its negative roots, CUDA's error is absolute.
+            scale=abs(expected[0]) + (to_jax(sample[0]) < -2) if op.name == "lgamma" else None,
+        )
 
 
 @each_dtype([op for op in POINTWISE if op.arity == 2])
@@ -166,13 +175,29 @@ def test_an_inverse_function_within_its_domain(name, dtype):
     near_ends = torch.logspace(-6, -1, 20, dtype=dtype)
     x = torch.cat([torch.rand(100, dtype=dtype), near_ends, 1 - near_ends]).to(DEVICE)
     x = torch.cat([x, 2 - x if name == "erfcinv" else -x])
-    expected = getattr(scipy.special if "erf" in name else np, name)(x.cpu().double())
+    expected = getattr(scipy.special if "erf" in name else np, name)(x.cpu().double().numpy())
     check(
         lambda fd, x: getattr(fd.ops, name)(x),
         [x],
         [torch.as_tensor(expected).to(dtype)],
         ulps=op.ulps,
     )
+
+
+@pytest.mark.parametrize("name", ["pow", "atan2"])
+def test_our_own_float_functions_over_the_whole_range(name):
+    a, b = torch.randint(-(2**31), 2**31, (2, 30_000), dtype=torch.int32).view(torch.float32)
+    a[::3], b[1::3] = (
+        1 + torch.randn(10_000) * 10 ** -torch.rand(10_000).mul(6),
+        torch.randn(10_000),
+    )
+    if name == "pow":  # so that results cover the range too, subnormals included
+        b = (torch.rand(30_000) * 290 - 155) / a.abs().log2()
+        b[::2] = b[::2].round()
+    expected = getattr(torch, name)(a.double(), b.double()).float()
+    scale = expected.abs().clamp(min=torch.finfo(torch.float32).tiny)
+    (found,) = run(lambda fd, a, b: getattr(fd.ops, name)(a, b), a.to(DEVICE), b.to(DEVICE))
+    assert_matches(found, expected, ulps=3, scale=scale.numpy())
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=name_of)

@@ -39,6 +39,7 @@ _IN_TORCH = {
     "conj": torch.conj_physical,
     "real": lambda z: z.real.contiguous(),
     "imag": lambda z: z.imag.contiguous(),
+    "aminmax": lambda x, dim: x.aminmax(dim=dim),
     "min": torch.amin,
     "max": torch.amax,
     "cummin": lambda x, dim: x.cummin(dim).values,
@@ -222,7 +223,9 @@ def _indexing():
             dim,
             theirs=lambda x, at, src, dim: x.scatter(dim, at, src),
             compare=lambda function, inputs, results: _agrees(
-                lambda: function(*inputs) == inputs[0], [], [results[0] == inputs[0]]
+                lambda: (function(*inputs) == inputs[0]).float(),
+                [],
+                [(results[0] == inputs[0]).float()],
             ),
             **into,
         )

@@ -46,9 +46,9 @@ class Spelling:
 
 _ALSO_COMPLEX = (
     "exp exp2 expm1 log log2 log10 log1p rsqrt "
-    "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+    "sin cos tan sinh cosh tanh asin acos asinh acosh atanh"
 )
-_ONLY_REAL = "atan2 erf erfc erfinv erfcinv lgamma nextafter"
+_ONLY_REAL = "erf erfc erfinv erfcinv lgamma nextafter"
 SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
@@ -61,7 +61,7 @@ SPELLINGS = {
     "conj": Spelling("{0}", complex="{0}, {1} * -1.0"),
     # `-x` is `0 - x` in Triton 3.6, which loses the sign of a zero.
     "neg": Spelling("0 - {0}", float="{0} * -1.0", complex="{0} * -1.0, {1} * -1.0"),
-    "abs": Spelling("tl.abs({0})", bool="{0}", complex="libdevice.hypot({0}, {1})"),
+    "abs": Spelling("tl.abs({0})", bool="{0}", complex="modulus({all})"),
     "ceil": Spelling("{0}", float="tl.ceil({0})"),
     "floor": Spelling("{0}", float="tl.floor({0})"),
     "round": Spelling("{0}", float="libdevice.rint({0})"),
@@ -73,12 +73,16 @@ SPELLINGS = {
         for name in _ALSO_COMPLEX.split()
     },
     **{name: Spelling(f"libdevice.{name}({{all}})") for name in _ONLY_REAL.split()},
+    "atan": Spelling("arctangent_of({0})", complex="complex_atan({all})"),
+    "atan2": Spelling("arctangent({all})"),
     "signbit": Spelling("sign_bit({0})"),
     "copysign": Spelling("copy_sign({all})"),
     "gcd": Spelling("greatest_common_divisor({all})"),
     "random_bits": Spelling("random_bits({0}, {all}, {type})"),
     "keyed_add": Spelling(complex="keyed_add({all})"),
     "exp_fast": Spelling("fast_exp({0})"),
+    "erfc_fast": Spelling("fast_erfc({0})"),
+    "asinh_fast": Spelling("fast_asinh({0})"),
     "sigmoid_fast": Spelling("fast_sigmoid({0})"),
     "div_zeros": Spelling("divide_zeros({all})"),
     "div_fast": Spelling("{0} / {1}"),
@@ -96,7 +100,7 @@ SPELLINGS = {
     "fmod": Spelling("truncated_rest({all})"),
     "remainder": Spelling("floored_rest({all})"),
     "pow": Spelling(
-        "integer_power({all})", float="libdevice.pow({all})", complex="complex_power({all})"
+        "integer_power({all})", float="real_power({all})", complex="complex_power({all})"
     ),
     "minimum": Spelling("minimum({all})", bool="{0} & {1}"),
     "maximum": Spelling("maximum({all})", bool="{0} | {1}"),

@@ -1,4 +1,4 @@
-"""Uses fast exponentials and divisions where only a 16-bit output can see the difference.
+"""Uses fast functions and divisions where only a 16-bit output can see the difference.
 
 Their relative error is far below its last bit, and stays so through products and through sums of
 values of one sign. A value that reaches anything else is computed exactly.
@@ -14,7 +14,7 @@ from frontend.ir import Cat, Constant, Graph, Map, Node, Pad, Primitive, Reduce,
 _SCALING = {Map(name) for name in ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "where")}
 _NEVER_NEGATIVE = {Map(name) for name in ("exp", "sigmoid", "abs", "sqrt", "rsqrt")}
 _FAST: dict[Primitive, Primitive] = {
-    Map(name): Map(f"{name}_fast") for name in ("exp", "div", "sigmoid")
+    Map(name): Map(f"{name}_fast") for name in ("exp", "div", "sigmoid", "erfc", "asinh")
 }
 
 

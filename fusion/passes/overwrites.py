@@ -61,7 +61,7 @@ def _by_sorting(build: Builder, base: Node, values: Node, positions: Node) -> No
     """
     count, size = positions.numel, base.shape[0]
     flat = build.node(Reshape(), (positions,), positions.dtype, (count,))
-    order = build.stored_along(build.apply(Top((0,)), flat, dtype=torch.int64), 0)
+    order = build.apply(Top((0,)), flat, dtype=torch.int64)
     keys = build.stored_along(build.apply(Gather(0), flat, order, dtype=flat.dtype), 0)
     after = build.node(Pad((-1,)), (keys, build.constant(-1, keys.dtype)), keys.dtype, (count,))
     nowhere = build.leaf(Parameter(size), keys.dtype)

@@ -108,7 +108,8 @@ def _assert_in_range(holds: Any, index: Any, size: Any, op: str) -> None:
 
 def _approximate(x: Any, instruction: str) -> Any:
     """The interpreter runs no assembly."""
-    data = {"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal}[instruction](x.handle.data)
+    functions = {"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal, "sqrt": np.sqrt}
+    data = functions[instruction](x.handle.data)
     return _tensor(np.where(abs(data) < np.finfo(np.float32).tiny, 0, data), x.type)
 
 

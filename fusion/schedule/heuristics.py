@@ -34,7 +34,6 @@ STEPS_WORTH_A_SPLIT = 4
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
 UNROLLED_REDUCTION = 16
-SHORTEST_ODD_ROW = 512
 
 
 def choose_tiles(work: Work, card: Card) -> Tiles:
@@ -55,8 +54,23 @@ def _pointwise(work: Work) -> Tiles:
     """One 16-byte access a thread. But one 16-bit input has few bytes in flight for its arithmetic,
     and takes two: bias gelu of 16384x4096 bfloat16 in 65, against 67.
     """
-    is_thin = work.read_bytes == work.itemsize == 2 and work.kept > 8 * SMALL
-    return Tiles(4 * WARP * max(work.vector, 4) * (2 if is_thin else 1))
+    is_thin = work.read_bytes == work.itemsize == 2 or not work.read_bytes
+    tile = 4 * WARP * max(work.vector, 4)
+    if work.kept <= 8 * SMALL:
+        return Tiles(tile)
+    return Tiles(2 * tile if is_thin else tile)
+
+
+def suits_rows(length: int, is_odd: bool, steps_a_row: int, accesses: int) -> bool:
+    """For elementwise work."""
+    return accesses <= 8 and (length >= 512 if is_odd else length >= 8192 and steps_a_row >= 6)
+
+
+def _elementwise_rows(work: Work, card: Card) -> Tiles:
+    tile, pieces = 4 * WARP * work.vector, 2
+    steps = blocks(work.reduced, tile * pieces)
+    each = clamp(work.kept * steps // (card.multiprocessors * WARPS_IN_FLIGHT), 1, 4)
+    return Tiles(1, tile, 4, pieces, blocks(steps, each), work.can_peel)
 
 
 def _transposed(work: Work) -> Tiles:
@@ -110,6 +124,8 @@ def _crossed(work: Work, card: Card) -> Tiles:
 
 
 def _rows(work: Work, card: Card) -> Tiles:
+    if not (work.states or work.scans or work.tickets) and work.reduced > 4096:
+        return _elementwise_rows(work, card)
     is_read_once = work.sweeps == 1 and not work.writes
     longest = 4096 if is_read_once else LONGEST_RESIDENT // work.held
     # Scan of 20000x3001 bfloat16: 84 on one warp, 169 on eight.
@@ -133,6 +149,8 @@ def _resident(work: Work, card: Card) -> Tiles:
     most = min(128 // work.itemsize, 40) if families.unit(work, peels) > 1 else 16
     if work.reduced * work.itemsize <= 8192:  # RMS norm of 2048x2048 float32: 6.5, against 7.8
         most = min(most, 80 // work.itemsize)
+    if work.draws:  # Dropout and layer norm of 30000x1600 bfloat16: 126, against 162
+        most = min(most, 32)
     threads = card.multiprocessors * WARPS_IN_FLIGHT * WARP
     share = elements // threads  # small inputs wait for latency, so they spread thin
     lanes = _lanes(work, clamp(share, min(work.vector, 8), most), peels)

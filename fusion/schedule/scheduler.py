@@ -9,7 +9,7 @@ from fusion.schedule import heuristics
 from fusion.schedule.body import Body, lookups_in
 from fusion.schedule.cards import Card
 from fusion.schedule.indexing import Axis, count_points
-from fusion.schedule.layout import VECTOR_BYTES, Buffer, count_distinct
+from fusion.schedule.layout import Buffer, count_distinct
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
 from fusion.schedule.split import (
@@ -114,7 +114,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if body.ranked and not any(fold.kind == "top" for fold in body.folds):
         return Refusal("a slice of a cat leaves a sort unused")
     if not body.sweeps:  # or a fold
-        body = _in_odd_rows(replace(body, reduced=()))
+        body = _in_rows(replace(body, reduced=()))
     if body.tickets and body.scans:
         return Refusal("a scan needs a row in order, and its copy does not keep that")
     if body.ranked and not _is_tail_last(body):
@@ -133,20 +133,21 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     return Schedulable(body, online, work, card)
 
 
-def _in_odd_rows(body: Body) -> Body:
-    """Elementwise work as peeled rows, if it loads values for whole rows of an odd length.
+def _in_rows(body: Body) -> Body:
+    """Elementwise work as rows, where a flat loop would keep fetching what holds for a whole row.
 
-    A flat loop's vectors would straddle such rows, and so load those values for each element.
+    It does so for each vector, and for each element if vectors straddle rows of an odd length.
     """
     streams = Streams(body)
-    per_row = [x.offset.axes for x in body.loads if {*streams.order[-1:]}.isdisjoint(x.offset.axes)]
-    outer = set[Axis]().union(*per_row)
+    per_row = [s for s in body.steps if s.axes and s.axes.isdisjoint(streams.order[-1:])]
+    outer = frozenset[Axis]().union(*(step.axes for step in per_row))
     row = tuple(takewhile(lambda axis: axis not in outer, reversed(streams.order)))[::-1]
-    if not outer or streams.across or count_points(row) < heuristics.SHORTEST_ODD_ROW:
+    scatters = any(store.access.offset.lookups for store in body.stores)
+    if not outer or streams.across or scatters:
         return body
     rows = replace(body, kept=streams.order[: -len(row)], reduced=row)
-    is_plain = len(body.accesses) <= 8 and not any(s.access.offset.lookups for s in body.stores)
-    return rows if is_plain and Streams(rows).can_peel else body
+    length, is_odd = count_points(row), Streams(rows).can_peel
+    return rows if heuristics.suits_rows(length, is_odd, len(per_row), len(body.accesses)) else body
 
 
 def _only_backs_up(body: Body) -> bool:
@@ -221,18 +222,9 @@ def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
         tiles.warps,
         1 if tiles.is_scalar else streams.vector,
         streams.widest.offset if tiles.peels and streams.can_peel else None,
-        _run(body, streams),
+        streams.run,
         tiles.stages,
         tiles.registers,
         ranked if body.ranked else None,
         tiles.is_network,
     )
-
-
-def _run(body: Body, streams: Streams) -> int | None:
-    """Triton moves a value between threads to store it at a wider dtype than was loaded. With
-    several such stores 3.6 can fail to compile, so all accesses then take the same runs.
-    """
-    widths = [s.access.buffer.dtype.itemsize for s in body.stores if s.access in streams.accesses]
-    run = VECTOR_BYTES // max(widths, default=1)
-    return run if len(widths) > 1 and run < streams.vector else None

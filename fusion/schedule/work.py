@@ -32,6 +32,8 @@ class Work:
     sorts: int = 0  # how many results a sort gives
     is_backup: bool = False  # a selection that seldom runs
     tickets: bool = False
+    draws: bool = False  # random numbers
+    gathers: bool = False  # each element from a place of its own
     scans: bool = False
     crossed: bool = False
     can_split: bool = True
@@ -77,8 +79,23 @@ class Streams:
         return max(self.accesses, key=lambda access: access.buffer.dtype.itemsize)
 
     @cached_property
+    def run(self) -> int | None:
+        """Triton moves a value between threads to store it at a wider dtype than was loaded. With
+        several such stores 3.6 can fail to compile, so all accesses then take the same runs.
+        """
+        stores = (store.access for store in self.body.stores if store.access in self.accesses)
+        widths = [access.buffer.dtype.itemsize for access in stores]
+        is_mixed = len(widths) > 1 and max(widths) > self._narrowest
+        return VECTOR_BYTES // max(widths) if is_mixed else None
+
+    @cached_property
     def vector(self) -> int:
-        return VECTOR_BYTES // min(access.buffer.dtype.itemsize for access in self.accesses)
+        """Elements in one access of a thread."""
+        return self.run or VECTOR_BYTES // self._narrowest
+
+    @cached_property
+    def _narrowest(self) -> int:
+        return min(access.buffer.dtype.itemsize for access in self.accesses)
 
     @cached_property
     def order(self) -> tuple[Axis, ...]:
@@ -163,6 +180,8 @@ class Streams:
             sorts=count_points(body.ranked) if body.ranked else 0,
             is_backup=any(fold.is_skippable for fold in selections),
             tickets=bool(body.tickets),
+            draws=any(step.op == Map("random_bits") for step in body.steps),
+            gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
             scans=bool(body.scans),
             crossed=bool(body.crossed),
             can_split=is_plain or _has_only_first_scans(body),

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 from fusion.codegen.device.arithmetic import divide, greater, unsigned
 
@@ -42,6 +43,17 @@ def complex_multiply_add(
 @triton.jit
 def larger_part(x: tl.tensor, y: tl.tensor) -> tl.tensor:
     return greater(tl.abs(x), tl.abs(y))
+
+
+@triton.jit
+def modulus(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """Libdevice's overflows on the largest float64 beside a subnormal."""
+    if x.dtype == tl.float64:
+        large = larger_part(x, y)
+        is_lopsided = (tl.abs(x) < large * 1e-30) | (tl.abs(y) < large * 1e-30)
+        return tl.where(is_lopsided, large, libdevice.hypot(x, y))
+    else:
+        return libdevice.hypot(x, y)
 
 
 @triton.jit

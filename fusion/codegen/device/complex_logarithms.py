@@ -17,6 +17,7 @@ from fusion.codegen.device.complex import (
     power_of_two,
 )
 from fusion.codegen.device.complex_exponentials import complex_exp, normal_inverse
+from fusion.codegen.device.functions import arctangent
 
 
 @triton.jit
@@ -43,7 +44,7 @@ def log_of_sum(x: tl.tensor, x_low: tl.tensor, y: tl.tensor) -> Pair:
     lost += 2 * a * (x_low * scale)
     real = 0.5 * (libdevice.log(square) + tl.where(square == 0, 0, lost * normal_inverse(square)))
     real = tl.where(has_infinite_part(x, y), float("inf"), plus_octaves(real, excess))
-    return real, libdevice.atan2(y, x)
+    return real, arctangent(y, x)
 
 
 @triton.jit
@@ -141,13 +142,13 @@ def arcsine_terms(x: tl.tensor, y: tl.tensor) -> tl.tuple:
 @triton.jit
 def complex_asin(x: tl.tensor, y: tl.tensor) -> Pair:
     sin, cos, v = arcsine_terms(x, y)
-    return libdevice.atan2(sin, cos), copy_sign(v, y)
+    return arctangent(sin, cos), copy_sign(v, y)
 
 
 @triton.jit
 def complex_acos(x: tl.tensor, y: tl.tensor) -> Pair:
     sin, cos, v = arcsine_terms(x, y)
-    return libdevice.atan2(cos, sin), copy_sign(v, y * -1.0)
+    return arctangent(cos, sin), copy_sign(v, y * -1.0)
 
 
 @triton.jit
@@ -173,7 +174,7 @@ def complex_atanh(x: tl.tensor, y: tl.tensor) -> Pair:
     real = 0.25 * libdevice.log1p(a * down * (4 * down) / tl.fma(gap, gap, b * b))
     real = plus_octaves(real, tl.maximum(-excess, 0).to(x.dtype) * 0.5)
     b = y * down
-    imag = 0.5 * libdevice.atan2(2 * down * b, ((1 - a) * down) * ((1 + a) * down) - b * b)
+    imag = 0.5 * arctangent(2 * down * b, ((1 - a) * down) * ((1 + a) * down) - b * b)
     is_infinite = has_infinite_part(x, y)
     imag = tl.where(is_infinite & (y == y), tl.full([], 1.5707963267948966, x.dtype), imag)
     return copy_sign(tl.where(is_infinite | (x == 0), 0, real), x), copy_sign(imag, y)

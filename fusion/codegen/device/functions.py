@@ -1,0 +1,81 @@
+"""Functions that in float32 take half the instructions of the libdevice that Triton ships.
+
+They are as accurate. Their polynomials are least-maximum fits of the relative error.
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from fusion.codegen.device.arithmetic import copy_sign, sign_bit
+from fusion.codegen.device.complex import Pair, power_of_two
+from fusion.codegen.device.fast import approximate, polynomial
+
+
+@triton.jit
+def arctangent(y: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """`atan2`, from the angle to the nearer axis."""
+    if y.dtype == tl.float64:
+        return libdevice.atan2(y, x)
+    else:
+        height, width = tl.abs(y), tl.abs(x)
+        is_steep = height > width
+        t = tl.where(is_steep, width, height) / tl.where(is_steep, height, width)
+        t = tl.where(height == width, (height != 0).to(tl.float32), t)  # two zeros or infinities
+        square = t * t
+        high = polynomial(square, 0.00292047793, (-0.016367156, 0.0432107378, -0.0755212977))
+        tail = polynomial(square, high, (0.106659696, -0.142110475, 0.19993772, -0.333331527))
+        angle = tl.fma(t * square, tail, t)
+        angle = tl.where(is_steep, 1.5707963267948966 - angle, angle)
+        return copy_sign(tl.where(sign_bit(x), 3.141592653589793 - angle, angle), y)
+
+
+@triton.jit
+def arctangent_of(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float64:
+        return libdevice.atan(x)
+    else:
+        return arctangent(x, tl.full([], 1.0, tl.float32))
+
+
+@triton.jit
+def long_log2(size: tl.tensor) -> Pair:
+    """As a sum of two float32, by the series in u = 2 (m - 1) / (m + 1) for a mantissa m near 1."""
+    is_subnormal = size < 1.1754943508222875e-38
+    bits = tl.where(is_subnormal, size * 16777216.0, size).to(tl.int32, bitcast=True)
+    octaves = (bits - 0x3F3504F3) >> 23  # from the square root of a half
+    mantissa = (bits - (octaves << 23)).to(tl.float32, bitcast=True)
+    whole = octaves.to(tl.float32) - tl.where(is_subnormal, 24.0, 0.0)
+    gap, inverse = mantissa - 1, approximate(mantissa + 1, "rcp")
+    u = (gap + gap) * inverse
+    u_low = inverse * tl.fma(u * -1.0, gap, 2 * (gap - u))
+    square = u * u
+    tail = square * polynomial(square, 0.000664485536, (0.00321645656, 0.0180338391, 0.120224585))
+    high = tl.fma(u, 1.4426950216293335, whole)
+    low = tl.fma(u, 1.4426950216293335, whole - high)
+    low = tl.fma(u_low, tl.fma(tail, 3.0, 1.4426950216293335), tl.fma(u, 1.92596299e-08, low))
+    low = tl.fma(u, tail, low)
+    total = high + low
+    return total, low - (total - high)
+
+
+@triton.jit
+def real_power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
+    if base.dtype == tl.float64:
+        return libdevice.pow(base, exponent)
+    else:
+        size = tl.abs(base)
+        is_plain = (size > 0) & (size < float("inf"))
+        high, low = long_log2(size)
+        product = tl.where(is_plain, high, tl.where(size == 0, -float("inf"), size)) * exponent
+        whole = product + 12582912.0 - 12582912.0  # rounded, where it is small enough to matter
+        rest = product - whole + tl.fma(low, exponent, tl.fma(high, exponent, product * -1.0))
+        octaves = whole.to(tl.int32)
+        power = approximate(rest, "ex2") * power_of_two(octaves >> 1, tl.float32)
+        power *= power_of_two(octaves - (octaves >> 1), tl.float32)
+        power = tl.where(tl.abs(product) > 200, tl.where(product < 0, 0.0, float("inf")), power)
+        power = tl.where((size == 1) | (exponent == 0), 1.0, power)
+        is_odd = tl.abs(exponent - 2 * libdevice.trunc(exponent * 0.5)) == 1
+        power = tl.where(is_odd, copy_sign(power, base), power)
+        has_no_root = (base < 0) & is_plain & (libdevice.trunc(exponent) != exponent)
+        return tl.where(has_no_root, float("nan"), power)
