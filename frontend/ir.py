@@ -35,12 +35,16 @@ class Constant:
 
     value: Number
 
-    # By text, so that -0.0 differs from 0.0 and NaN equals itself.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constant) and repr(self.value) == repr(other.value)
+        return isinstance(other, Constant) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(repr(self.value))
+        return hash(self._key)
+
+    @property
+    def _key(self) -> Hashable:
+        """By text and sign, so that -0.0 differs from 0.0, and a NaN equals one of its sign."""
+        return repr(self.value), math.copysign(1, self.value.real)
 
 
 @dataclass(frozen=True)
@@ -259,7 +263,8 @@ class LibraryCall:
     options: tuple[Number, ...] = ()
     result: int = 0
     like: int | None = None  # the operand whose memory order the result has; else row-major
-    statement: int | None = None  # keeps calls apart that draw random numbers
+    statement: int | None = None  # for errors, and to keep calls apart that draw random numbers
+    waits: bool = False  # for its last operand, which only keeps such calls in order
 
     def shared_by(self, node: "Node") -> Hashable:
         """The same for all results of one call."""

@@ -36,14 +36,29 @@ class OlderOps(Ops):
         entry = arg[index]
         return entry if isinstance(entry, Val) else self._constant("at", entry, None)
 
+    @located
     def tensor_sizes(self, arg: TensorView) -> list[Val]:
         """`shape`."""
         return self.shape(arg)
 
+    @overload
+    def add_alpha(self, a: TensorView, b: Operand, /, alpha: Operand) -> TensorView: ...
+
+    @overload
+    def add_alpha(self, a: Operand, b: Operand, /, alpha: Operand) -> Val: ...
+
+    @located
     def add_alpha(self, a: Operand, b: Operand, /, alpha: Operand) -> Val:
         """`a + alpha*b`."""
         return self.add(a, b, alpha=alpha)
 
+    @overload
+    def sub_alpha(self, a: TensorView, b: Operand, /, alpha: Operand) -> TensorView: ...
+
+    @overload
+    def sub_alpha(self, a: Operand, b: Operand, /, alpha: Operand) -> Val: ...
+
+    @located
     def sub_alpha(self, a: Operand, b: Operand, /, alpha: Operand) -> Val:
         """`a - alpha*b`."""
         return self.sub(a, b, alpha=alpha)

@@ -134,7 +134,8 @@ def resolve(
     data, scalars = op.split(operands)
     values = [value_of(node, numbers) for node in scalars]
     if isinstance(op, Library):
-        shape = library_shapes(op.call.name, [x.shape for x in data], values)[op.call.result]
+        shapes = [x.shape for x in data[: len(data) - op.call.waits]]
+        shape = library_shapes(op.call.name, shapes, values)[op.call.result]
         return replace(op.call, options=tuple(value or 0 for value in values)), shape
     if isinstance(op, Fraction):
         if values[0] is not None and not 0 <= values[0].real <= 1:

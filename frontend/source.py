@@ -76,7 +76,11 @@ class _Names:
         keywords: dict[str, Any] = {}
         for parameter in (each for each in parameters if each.name in given):
             value = given[parameter.name]
-            value = bool(value) if parameter.annotation is bool else value
+            value = (
+                bool(value)
+                if isinstance(parameter.default, bool) and not isinstance(value, Val)
+                else value
+            )
             if parameter.default is not parameter.empty:
                 if self._text(value) != self._text(parameter.default):
                     keywords[parameter.name] = value

@@ -1,7 +1,7 @@
 """The symbolic values that users hold, and Python's operators on them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast, overload
 
 import numpy as np
 import torch
@@ -17,10 +17,23 @@ if TYPE_CHECKING:
     from frontend.ops import Ops
 
 
-V = TypeVar("V", bound="Val")
+class _OnScalar(Protocol):
+    @overload
+    def __call__(self, other: "TensorView", /) -> "TensorView": ...
+    @overload
+    def __call__(self, other: "Operand", /) -> "Val": ...
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+class _Operator(Protocol):
+    """For type checkers: a tensor on either side gives a tensor."""
+
+    @overload
+    def __get__(self, value: "TensorView", owner: type) -> Callable[["Operand"], "TensorView"]: ...
+    @overload
+    def __get__(self, value: "Val", owner: type) -> _OnScalar: ...
+
+
+def _operator(name: str, reflected: bool = False) -> _Operator:
     @located
     def apply(self: "Val", other: Any) -> Any:
         # Arrays go on to be refused by the op: left to Python, `==` would answer False.
@@ -28,10 +41,10 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
             return NotImplemented
         return getattr(self.ops, name)(*((other, self) if reflected else (self, other)))
 
-    return apply
+    return cast(_Operator, apply)
 
 
-def _operators(name: str) -> tuple[Callable[[V, Any], V], Callable[[V, Any], V]]:
+def _operators(name: str) -> tuple[_Operator, _Operator]:
     return _operator(name), _operator(name, reflected=True)
 
 
@@ -76,8 +89,8 @@ class Val:
     __xor__, __rxor__ = _operators("bitwise_xor")
     __lshift__, __rlshift__ = _operators("bitwise_left_shift")
     __rshift__, __rrshift__ = _operators("bitwise_right_shift")
-    __eq__ = _operator("eq")
-    __ne__ = _operator("ne")
+    __eq__ = _operator("eq")  # type: ignore[assignment]
+    __ne__ = _operator("ne")  # type: ignore[assignment]
     __lt__ = _operator("lt")
     __le__ = _operator("le")
     __gt__ = _operator("gt")

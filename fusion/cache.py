@@ -99,14 +99,7 @@ class LruFusionCache(_Executors):
 
 def _structure(graph: Graph) -> Hashable:
     places = {node: at for at, node in enumerate(walk([*graph.inputs, *graph.nodes]))}
-    nodes = tuple(
-        (
-            x.op,
-            x.dtype,
-            x.shape,
-            x.operands and (x.origin, x.statement, *map(places.get, x.operands)),
-        )
-        for x in places
-    )
+    nodes = tuple((x.op, x.dtype, x.shape, *map(places.get, x.operands)) for x in places)
+    blamed = tuple((x.origin, x.statement) for x in places if x.operands)
     outputs = tuple((places[output.value], output.destination) for output in graph.outputs)
-    return nodes, outputs, graph.returns, graph.draws
+    return nodes, blamed, outputs, graph.returns, graph.draws

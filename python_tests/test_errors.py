@@ -186,6 +186,8 @@ ERRORS += [
     (*method("rand_like", rng_seed=1.0, rng_offset=0), FusionError, "rng_seed must be an int"),
     ("uniform", lambda ops, x, n: ops.uniform(0, 1, [-1]), FusionError, "negative"),
     ("normal", lambda ops, x, n: ops.normal(0, 1, [2], dtype=torch.int32), FusionError, "Int32"),
+    ("uniform", lambda ops, x, n: ops.uniform(2, 1, [2]), FusionError, "above maxval; got 2.0 > 1"),
+    ("normal", lambda ops, x, n: ops.normal(0, -1, [2]), FusionError, "std must not be below 0"),
     ("normal", lambda ops, x, n: ops.normal(x, 1, [2]), TypeError, "mean must be a scalar"),
     (*on_both("matmul"), FusionError, "one dtype; got Float and Int32"),
     ("matmul", lambda ops, x, n: ops.matmul(x, ops.sum(x)), FusionError, "rank 1 or more"),

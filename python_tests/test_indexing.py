@@ -54,7 +54,9 @@ def test_negative_indices_wrap_and_repeats_add_up():
 @pytest.mark.parametrize("op", USES)
 def test_an_index_out_of_range_is_refused(op, bad, device, backend):
     x, at = torch.ones(3, device=device), torch.tensor(bad, device=device)
-    with pytest.raises(DimensionError, match=f"^{op}: index {max(bad, key=abs)} .* size 3"):
+    with pytest.raises(
+        DimensionError, match=f"^{op}: index {max(bad, key=abs)} .* size 3\n.*ops.{op}"
+    ):
         run(lambda fd, x, at: USES[op](fd.ops, x, at), x, at, backend=backend)
 
 
@@ -178,18 +180,65 @@ def test_accumulation_repeats_and_keeps_rows_apart(count, schedule):
 
 
 @pytest.mark.parametrize("backend", [KERNELS, "torch"])
-@pytest.mark.parametrize("power", [None, 1.0, 3.0, torch.inf])
+@pytest.mark.parametrize("power", [None, 0.0, 1.0, 3.0, torch.inf, -torch.inf])
 def test_max_norm_rescales_the_used_rows_in_place(power, backend):
     weight, at = random_tensor((9, 5), torch.float32), ints([[1, 4], [4, 0], [7, 8]])
     weight[0], weight[1] = 0, weight[1] / 100
     theirs = weight.cpu().clone()  # on a GPU, torch's own is wrong for a power of 3 or inf
-    expected = F.embedding(at.cpu(), theirs, max_norm=2.0, norm_type=power or 2.0)
+    expected = F.embedding(
+        at.cpu(), theirs, max_norm=2.0, norm_type=2.0 if power is None else power
+    )
 
     def build(fd, at, weight):
         return fd.ops.embedding_fwd(at, weight, 0, 2.0, power, False, False)
 
     torch.testing.assert_close(run(build, at, weight, backend=backend)[0].cpu(), expected)
     torch.testing.assert_close(weight.cpu(), theirs)
+
+
+def test_max_norm_leaves_alone_what_a_cast_was_made_of():
+    weight = random_tensor((3, 2), torch.float32) * 100
+    old = weight.clone()
+    run(
+        lambda fd, at, w: fd.ops.embedding_fwd(at, fd.ops.cast(w, torch.half), None, 1.0),
+        ints([0]),
+        weight,
+    )
+    assert torch.equal(weight, old)
+
+
+IN_PLACE = {
+    "one new position": lambda ops, x, at, new: ops.scatter(x, at, new * 2, 0),
+    "from its own old values": lambda ops, x, at, new: ops.scatter(x, at, ops.flip(x, 0), 0),
+    "from a fold": lambda ops, x, at, new: ops.scatter(x, at, new - ops.max(new, 1, True), 0),
+    "added": lambda ops, x, at, new: ops.index_put_accumulate(x, ops.select(at, 0, 0), new),
+}
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32], ids=str)
+def test_a_scatter_in_place_touches_only_its_own_elements(name, dtype):
+    x, at, new = random_tensor((500, 6), dtype), indices(500, 1, 6), random_tensor((1, 6), dtype)
+
+    def build(fd, x, at, new):
+        fd.add_output(IN_PLACE[name](fd.ops, x, at, new), alias_input=x)
+        return fd.ops.select(x, 3, 0) * 1
+
+    fd = define(build, [x, at, new])
+    assert fd.explain([x, at, new]).bytes_moved < x.nbytes / 4
+    fd.validate([x, at, new], backend=KERNELS)
+
+
+def test_adding_in_place_into_one_row_of_stride_0():
+    x, terms = torch.ones(3, device=DEVICE).as_strided((1, 3), (0, 1)), tensor([[1, 2, 3]] * 5)
+    run(
+        lambda fd, *operands: fd.ops.index_put_accumulate(*operands),
+        x,
+        ints([0] * 5),
+        terms,
+        out=[x],
+    )
+    assert x.tolist() == [[6, 11, 16]]
 
 
 def test_an_input_is_overwritten_once():

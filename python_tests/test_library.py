@@ -250,3 +250,43 @@ def test_transformer_blocks(dtype):
     assert len(plan.library_calls) == 3 * 7
     assert len(plan.kernels) <= 3 * 10
     fd.validate(inputs, backend=KERNELS)
+
+
+def test_products_over_nothing_are_zeros():
+    def build(fd, a, b, ends):
+        return fd.ops.matmul(a, b), fd.ops.grouped_mm(a, b, ends)
+
+    inputs = [whole(2, 0), whole(0, 4), torch.zeros(3, dtype=torch.int32, device=DEVICE)]
+    check(build, inputs, [torch.zeros(2, 4), torch.zeros(3, 2, 4)])
+
+
+def test_grouped_mm_takes_expanded_rows_and_zeroes_those_of_no_group():
+    a, b = whole(1, 8).bfloat16().expand(24, 8), whole(2, 8, 16).bfloat16()
+    ends = torch.tensor([8, 16], dtype=torch.int32, device=DEVICE)
+    expected = torch.cat([a[:8] @ b[0], a[:8] @ b[1], a.new_zeros(8, 16)])
+
+    def build(fd, a, b, ends):
+        flipped = fd.ops.permute(b, [0, 2, 1]), fd.ops.permute(a, [1, 0])
+        return fd.ops.grouped_mm(a, b, ends), fd.ops.grouped_mm(*flipped, ends)
+
+    check(build, [a, b, ends], [expected, expected.T])
+    for bad in ([8, 99], [16, 8]):
+        with pytest.raises(FusionError, match=r"^grouped_mm: offsets must rise .*\n  File"):
+            run(build, a.cpu(), b.cpu(), torch.tensor(bad).int(), backend="interpreter")
+
+
+@each_back_end
+def test_attention_draws_in_the_order_of_recording(backend):
+    q = normal(torch.bfloat16, (1, 2, 16, 16))[0]
+
+    def seeded(order):
+        def build(fd, q):
+            outputs = [fd.ops.sdpfa_fwd(q, q, q, dropout_p=0.5).output for _ in range(3)]
+            return [outputs[at] for at in order]
+
+        torch.manual_seed(1)
+        return run(build, q, backend=backend)
+
+    first, _, third = seeded([0, 1, 2])
+    assert not torch.equal(first, third)
+    torch.testing.assert_close(seeded([2, 0]), [third, first], rtol=0, atol=0)

@@ -181,6 +181,12 @@ def test_equal_definitions_share_their_plans():
     assert FusionCache.get().num_fusions() == 0
 
 
+def test_nans_of_either_sign_are_other_constants():
+    x = matrix().abs()
+    for sign in (1.0, -1.0):
+        check(lambda fd, x, s=sign: fd.ops.copysign(x, math.copysign(math.nan, s)), [x], [x * sign])
+
+
 def test_lru_cache():
     cached = LruFusionCache(max_fusions=2)(scaled)
     first = cached(1.0)

@@ -19,6 +19,9 @@ RIGHT = {
     "rounding on the way": lambda fd, x: narrow(fd, fd.ops.sigmoid(x * 1), x) - 0.5,
     "norms": lambda fd, x: fd.ops.softmax(fd.ops.layer_norm(x, [3000]), 1),
     "scans and statistics": lambda fd, x: [fd.ops.cumsum(x, 1), *fd.ops.median(x / 3, 1)],
+    "a sum of rows": lambda fd, x: fd.ops.index_put_accumulate(
+        x, fd.ops.iota(4) % 2, fd.ops.flip(x, 1)
+    ),
     "infinities": lambda fd, x: [fd.ops.exp(x * 1000), fd.ops.log(x * 1)],
 }
 
@@ -71,3 +74,23 @@ def test_references():
     ]:
         with pytest.raises(AssertionError, match=message):
             fd.validate([x], references, backend=KERNELS)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.9])
+def test_huge_elements_excuse_no_others(share):
+    x = random_tensor((40, 40), torch.float32)
+    masked = torch.rand_like(x) < share
+    fd = define(lambda fd, x, masked: fd.ops.where(masked, -1e9, fd.ops.tanh(x)), [x, masked])
+    fd.validate([x, masked], [x.tanh().masked_fill(masked, -1e9)], backend=KERNELS)
+    with pytest.raises(AssertionError, match="wrong"):
+        fd.validate([x, masked], [(x.tanh() + 1e-3).masked_fill(masked, -1e9)], backend=KERNELS)
+
+
+def test_an_int_that_rounding_decides_must_still_be_near(monkeypatch):
+    x = random_tensor((8, 8), torch.float32).round()
+    fd = define(lambda fd, x: fd.ops.cast(fd.ops.sum(x, 1), DataType.Int), [x])
+    with pytest.raises(AssertionError, match="wrong in 8"):
+        fd.validate([x], [x.sum(1).long() + 1], backend=KERNELS)
+    monkeypatch.setitem(SPELLINGS, "cast", Spelling("{0}.to({type}) + 2"))
+    with pytest.raises(FusionError, match="wrong in 8"):
+        fd.validate([x[:, 1:]], backend=KERNELS)

@@ -9,7 +9,7 @@ from frontend.arguments import NumberLike, as_number, kind_of_number
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, WIDEST, Kind, kind_of, optional_dtype
 from frontend.errors import FusionError
-from frontend.ir import Constant, Input, Map, Node
+from frontend.ir import Constant, Node
 from frontend.transcript import Transcript, located
 from frontend.values import TensorView, Val
 
@@ -28,6 +28,7 @@ class OpFamily:
         self._transcript = Transcript()
         self._overwrites: dict[int, Val] = {}  # by input position
         self._draws = 0
+        self._last_dropout: Node | None = None  # a result of the latest attention that may draw
 
     def _builder(self, op: str) -> Builder:
         if not self._is_recording:
@@ -136,13 +137,6 @@ def check_rank(op: str, name: str, node: Node, least: int, most: float | None = 
         raise FusionError(
             f"{op}: {name} must have rank {least}{rule}; got shape {list(node.shape)}"
         )
-
-
-def input_behind(node: Node) -> int | None:
-    """The position of the input that this is, or is a cast of."""
-    while node.op == Map("cast"):
-        node = node.operands[0]
-    return node.op.position if isinstance(node.op, Input) else None
 
 
 def check_real(op: str, operand: Node) -> None:

@@ -7,8 +7,8 @@ from frontend.arguments import as_flag
 from frontend.builder import Builder
 from frontend.dtypes import arithmetic_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Node
-from frontend.ops.base import FLOATS, OpFamily, check_kind, check_rank, input_behind
+from frontend.ir import Input, Map, Node
+from frontend.ops.base import FLOATS, OpFamily, check_kind, check_rank
 from frontend.ops.moments import mean_and_squares
 from frontend.sized import EndsIn
 from frontend.values import Operand, TensorView
@@ -84,9 +84,11 @@ class BatchNormOps(OpFamily):
 
 
 def _position(name: str, node: Node) -> int:
-    if (position := input_behind(node)) is None:
+    while node.op == Map("cast"):
+        node = node.operands[0]
+    if not isinstance(node.op, Input):
         raise FusionError(f"{OP}: training updates {name}, so it must be an input or a cast of one")
-    return position
+    return node.op.position
 
 
 def _blended(build: Builder, share: Node, count: Node, old: Node, new: Node) -> Node:

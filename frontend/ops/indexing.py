@@ -8,14 +8,13 @@ from frontend.arguments import as_int, wrap_dim
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Gather, InRange, Node, Overwrite
+from frontend.ir import Gather, Input, InRange, Node, Overwrite
 from frontend.ops.base import (
     FLOATS,
     OpFamily,
     check_kind,
     check_one_dtype,
     check_rank,
-    input_behind,
 )
 from frontend.sized import Count, ExpandTo, ReshapeTo, Within
 from frontend.values import Operand, TensorView
@@ -115,11 +114,14 @@ class IndexingOps(OpFamily):
             return self._tensor(rows)
         check_kind(op, kind_of(table.dtype), FLOATS, table)
         limit = self._real_scalar(op, "max_norm", max_norm)
-        if (position := input_behind(table)) is not None:
-            is_used = build.unsqueeze(_occurs(build, at, table), [1])
-            new = build.map("where", is_used, _renormed(build, table, limit, power), table)
-            self._overwrite(op, "weight", position, self._tensor(new))
-        return self._tensor(_renormed(build, rows, limit, power))
+        rows = _renormed(build, rows, limit, power)
+        if isinstance(table.op, Input):
+            count = build.size(at, tuple(range(rank)))
+            listed = build.apply(ReshapeTo(), rows, count, build.size(table, (1,)))
+            at = build.unsqueeze(build.apply(ReshapeTo(), at, count), [1])
+            new = _overwritten(build, Overwrite(0), table, listed, at)
+            self._overwrite(op, "weight", table.op.position, self._tensor(new))
+        return self._tensor(rows)
 
     def triu(self, arg: TensorView, diagonal: int = 0) -> TensorView:
         """With zeros below this diagonal of the last two dims; 1 is the first above the main."""
@@ -167,14 +169,6 @@ def _overwritten(build: Builder, op: Overwrite, x: Node, values: Node, index: No
     return build.apply(op, x, values, _checked(build, x, index, op.dim)[1], dtype=x.dtype)
 
 
-def _occurs(build: Builder, index: Node, table: Node) -> Node:
-    """For each row of the table."""
-    flat = build.apply(ReshapeTo(), index, build.size(index, tuple(range(len(index.shape)))))
-    unused = build.apply(ExpandTo(), build.constant(False, torch.bool), build.size(table, (0,)))
-    used = build.apply(ExpandTo(), build.constant(True, torch.bool), *build.sizes(flat))
-    return _overwritten(build, Overwrite(0), unused, used, flat)
-
-
 def _renormed(build: Builder, rows: Node, limit: Node, power: Node) -> Node:
     x, last = build.cast(rows, arithmetic_dtype(rows.dtype)), (len(rows.shape) - 1,)
     limit, power, sizes = (
@@ -186,6 +180,12 @@ def _renormed(build: Builder, rows: Node, limit: Node, power: Node) -> Node:
     # Over the peak, so that no power overflows. An infinite one then gives the peak itself.
     total = build.reduce("add", build.map("pow", build.map("div", sizes, peak), power), last)
     norm = build.map("mul", peak, build.map("pow", total, build.map("div", 1.0, power)))
+    nonzeros = build.reduce("add", build.cast(build.compare("ne", x, 0), x.dtype), last)
+    for special, value in {
+        0: nonzeros,
+        -math.inf: build.reduce("minimum", sizes, last, True),
+    }.items():
+        norm = build.map("where", build.compare("eq", power, special), value, norm)
     scale = build.map("div", limit, build.map("add", norm, RENORM_EPSILON))
     scaled = build.map("where", build.compare("gt", norm, limit), build.map("mul", x, scale), x)
     return build.cast(scaled, rows.dtype)

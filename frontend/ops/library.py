@@ -10,9 +10,9 @@ import torch
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, Kind, is_float8, kind_of
 from frontend.errors import FusionError
-from frontend.ir import LibraryCall, Node
+from frontend.ir import Constant, LibraryCall, Node
 from frontend.ops.base import FLOATS, OpFamily, check_kind, check_one_dtype, check_rank
-from frontend.sized import Library
+from frontend.sized import Count, Library
 from frontend.values import Operand, TensorView
 
 INEXACT = FLOATS | {Kind.COMPLEX}
@@ -66,7 +66,14 @@ class LibraryOps(OpFamily):
                 f"{op}: one operand must have rank 2, and the other 2 or 3; "
                 f"got ranks {mat1.ndim} and {mat2.ndim}"
             )
-        return self._product(build, [*nodes.values(), ends])
+        product = self._product(build, [*nodes.values(), ends])
+        if mat1.ndim == mat2.ndim:
+            return product
+        # Torch leaves what lies past the last group unwritten.
+        dim = mat1.ndim - 2
+        places = build.unsqueeze(build.apply(Count(), build.size(product.node, (dim,))), [1 - dim])
+        end = build.cast(build.reduce("maximum", ends, (0,), allow_empty=True), places.dtype)
+        return self._tensor(build.map("where", build.compare("lt", places, end), product.node, 0))
 
     def sdpfa_fwd(
         self,
@@ -90,12 +97,16 @@ class LibraryOps(OpFamily):
         if mask is not None:
             nodes.append(self._tensor_of(op, "mask", mask, torch.bool, query.ndim))
         options = self._attention_options(build, nodes[0], dropout_p, is_causal, scale)
-        call = LibraryCall(op, statement=build.statement)
+        may_draw = options[0].op != Constant(0.0)
+        earlier = [self._last_dropout] if may_draw and self._last_dropout else []
+        call = LibraryCall(op, statement=build.statement, waits=bool(earlier))
+        nodes += earlier
         dtypes = nodes[0].dtype, torch.float32, torch.uint64, torch.uint64
-        results = (
+        results = [
             _result(build, replace(call, result=at, like=None if at else 0), nodes, options, dtype)
             for at, dtype in enumerate(dtypes)
-        )
+        ]
+        self._last_dropout = results[-1] if may_draw else self._last_dropout
         return Attention(*map(self._tensor, results))
 
     def sdpfa_bwd(
@@ -140,7 +151,15 @@ class LibraryOps(OpFamily):
         return build, nodes
 
     def _product(self, build: Builder, nodes: Sequence[Node]) -> TensorView:
-        return self._tensor(_result(build, LibraryCall(build.origin), nodes, (), nodes[0].dtype))
+        return self._tensor(
+            _result(
+                build,
+                LibraryCall(build.origin, statement=build.statement),
+                nodes,
+                (),
+                nodes[0].dtype,
+            )
+        )
 
     def _tensor_of(
         self, op: str, name: str, tensor: TensorView, dtype: torch.dtype, rank: int

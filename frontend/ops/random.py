@@ -32,6 +32,7 @@ class RandomOps(OpFamily):
         build, result = self._builder(op), as_dtype(op, dtype)
         low = build.cast(self._real_scalar(op, "minval", minval), result)
         high = build.cast(self._real_scalar(op, "maxval", maxval), result)
+        _check_order(op, "minval must not be above maxval", low, high)
         bits = self._bits(op, self._sizes(op, "shape", shape), result, rng_seed, rng_offset)
         return self._tensor(_uniform(build, bits, low, high))
 
@@ -50,6 +51,7 @@ class RandomOps(OpFamily):
         build, result = self._builder(op), as_dtype(op, dtype)
         centre = build.cast(self._real_scalar(op, "mean", mean), arithmetic_dtype(result))
         spread = build.cast(self._real_scalar(op, "std", std), centre.dtype)
+        _check_order(op, "std must not be below 0", build.constant(0, spread.dtype), spread)
         bits = self._bits(op, self._sizes(op, "shape", shape), result, rng_seed, rng_offset)
         value = build.map("add", centre, build.map("mul", spread, _standard_normal(build, bits)))
         return self._tensor(build.cast(value, result))
@@ -102,6 +104,12 @@ class RandomOps(OpFamily):
             state = [build.cast(self._int_scalar(op, *each), torch.int64) for each in given]
         width = SIGNED_OF_SIZE[arithmetic_dtype(dtype).itemsize]
         return build.map("random_bits", index, *state, dtype=width)
+
+
+def _check_order(op: str, rule: str, *pair: Node) -> None:
+    known = [node.op.value.real for node in pair if isinstance(node.op, Constant)]
+    if known != sorted(known):
+        raise FusionError(f"{op}: {rule}; got {known[0]} > {known[1]}")
 
 
 def _floats_for(bits: Node) -> tuple[torch.dtype, int]:

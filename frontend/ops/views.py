@@ -76,7 +76,7 @@ class ViewOps(OpFamily):
         start_indices: ShapeLike,
         end_indices: ShapeLike,
         strides: ShapeLike | None = None,
-        manual_normalization: bool = False,
+        manual_normalization: bool | int = False,
     ) -> TensorView:
         """`arg[start:end:stride]` in every dim. Bounds are always clamped, whatever the flag."""
         build, node = self._builder("slice"), self._tensor_node("slice", arg)
@@ -129,7 +129,7 @@ class ViewOps(OpFamily):
         return self._tensor(build.apply(PadBy(), node, build.cast(ground, node.dtype), *by_dim))
 
     def cat(
-        self, tensors: Sequence[TensorView], dim: int = 0, manual_padding: bool = False
+        self, tensors: Sequence[TensorView], dim: int = 0, manual_padding: bool | int = False
     ) -> TensorView:
         """Joined along `dim`. With `manual_padding`, each is already padded with zeros to fit."""
         build = self._builder("cat")

@@ -158,7 +158,8 @@ def spell_constant(value: Number, dtype: torch.dtype, shape: Sequence[int] = ())
     if (wide := arithmetic_dtype(dtype)) != dtype:
         return f"{spell_constant(value, wide, shape)}.to({type_name(dtype)})"
     number = float(value.real) if kind_of(dtype) is Kind.FLOAT else int(value.real)
-    literal = repr(number) if math.isfinite(number) else f'float("{number}")'
+    sign = "-" * (math.copysign(1, number) < 0)
+    literal = repr(number) if math.isfinite(number) else f'float("{sign}{abs(number)}")'
     if literal == "-0.0":  # Triton drops a literal's sign before 3.9
         return f"({spell_constant(0, dtype, shape)} * -1.0)"
     return f"tl.full({list(shape)}, {literal}, {type_name(dtype)})"

@@ -1,6 +1,8 @@
 """Lowers `Overwrite`. What is left stores over a copy, or adds to it where order cannot matter."""
 
+from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -25,17 +27,21 @@ EXACT_IN_FLOAT = 2**24
 
 
 def lower_overwrites(graph: Graph) -> Graph:
-    return rewrite(graph, _lowered)
+    written = {
+        graph.inputs[out.destination] for out in graph.outputs if out.destination is not None
+    }
+    return rewrite(graph, partial(_lowered, written))
 
 
-def _lowered(node: Node) -> Node:
+def _lowered(written: Container[Node], node: Node) -> Node:
     if not isinstance(node.op, Overwrite) or not node.numel:
         return node
     build, op = Builder(node.origin), node.op
     base, values, positions = node.operands
     if node.shape[op.dim] < 2**31:
         positions = build.cast(positions, torch.int32)
-    if values.shape == with_size(base.shape, op.dim, 1):
+    may_be_in_place = base in written and not op.accumulates  # and then leave the rest alone
+    if values.shape == with_size(base.shape, op.dim, 1) and not may_be_in_place:
         return _by_comparing(build, op, base, values, positions)
     if not op.accumulates:
         return replace(node, operands=(base, values, positions))

@@ -128,8 +128,7 @@ def _from_flash(x: Tensor, like: Tensor) -> Tensor:
 def aligned(x: Tensor) -> Tensor:
     """With dense rows that each start on a 16-byte boundary, which these kernels take on trust."""
     vector, width = VECTOR_BYTES // x.itemsize, x.shape[-1]
-    if x.stride(-1) == 1 and not (
-        x.data_ptr() % VECTOR_BYTES or math.gcd(*x.stride()[:-1]) % vector
-    ):
+    is_on_boundaries = not (x.data_ptr() % VECTOR_BYTES or math.gcd(*x.stride()[:-1]) % vector)
+    if x.stride(-1) == 1 and x.stride(-2) >= width and is_on_boundaries:
         return x
     return x.new_empty(*x.shape[:-1], width + -width % vector)[..., :width].copy_(x)

@@ -64,7 +64,8 @@ class Evaluator:
         values: dict[Node, Tensor] = {}
         for node in graph.nodes:
             if node not in values:
-                values |= self._results(node, [values[o] for o in node.operands], arguments)
+                with blaming(node.statement):
+                    values |= self._results(node, [values[o] for o in node.operands], arguments)
             for operand in {o for o in node.operands if self._last_user.get(o) is node}:
                 del values[operand]
         # Copies first: a value may be a view of an input, or of another output.
@@ -81,8 +82,7 @@ class Evaluator:
     ) -> dict[Node, Tensor]:
         """Of this node, and of the others that its call of torch gives."""
         if not isinstance(node.op, LibraryCall):
-            with blaming(node.statement):
-                return {node: self._evaluate(node, operands, arguments)}
+            return {node: self._evaluate(node, operands, arguments)}
         results, found = call_library(node.op, operands), {}
         for each in self._siblings[node.op.shared_by(node)]:
             assert isinstance(each.op, LibraryCall)
@@ -179,11 +179,11 @@ def _overwritten(
     base: Tensor, values: Tensor, positions: Tensor, *, dim: int, accumulates: bool
 ) -> Tensor:
     if not accumulates:
-        bits = order.as_bits(base).scatter(dim, positions, order.as_bits(values))
+        bits = order.as_bits(base).scatter(dim, positions.expand_as(values), order.as_bits(values))
         return bits.view(base.dtype)
-    wide = arithmetic_dtype(base.dtype)
+    wide = arithmetic_dtype(values.dtype)
     total = base.to(wide).index_put([positions.flatten()], values.to(wide), accumulate=True)
-    return converted(total, base.dtype)
+    return converted(total, values.dtype)
 
 
 def _scan(tensor: Tensor, dim: int, combine: Combine) -> Tensor:

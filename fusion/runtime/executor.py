@@ -192,7 +192,8 @@ def _back_end(
 
         plan = make_plan(call, overlaps, DEFAULT_CARD)
         run = PlanRunner(plan, len(call.names), device, InterpretedLaunch)
-        return partial(_undone_on_error, run, call.destinations)
+        unfused = Evaluator(call.graph_for(overlaps), device)
+        return partial(_undone_on_error, run, unfused, call.destinations)
     card = card_of(device)
     from fusion.runtime.compiler import compile_kernels
     from fusion.runtime.launcher import CudaLaunch
@@ -204,7 +205,7 @@ def _back_end(
 
 
 def _undone_on_error(
-    run: Runner, destinations: frozenset[int], arguments: list[Any]
+    run: Runner, unfused: Runner, destinations: frozenset[int], arguments: list[Any]
 ) -> list[torch.Tensor]:
     """An interpreted kernel may meet a bad index after it has written some."""
     saved = {at: arguments[at].detach().clone() for at in destinations}
@@ -214,4 +215,6 @@ def _undone_on_error(
         with torch.inference_mode():
             for at, old in saved.items():
                 arguments[at].copy_(old)
+        # It raises the same error, and knows the statement.
+        unfused([saved.get(at, argument) for at, argument in enumerate(arguments)])
         raise

@@ -19,6 +19,7 @@ from fusion.schedule.cards import Card
 from fusion.schedule.hazards import Overlaps, defer_unsafe_writes, overwritten_loads
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
 from fusion.schedule.partition import partition
+from fusion.schedule.scatters import in_place, is_over_its_base
 from fusion.schedule.scheduler import LibraryStage, Schedulable, Stage
 from fusion.schedule.tiles import Tiles
 from fusion.schedule.trace import Write
@@ -50,15 +51,24 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
         for out in graph.outputs
     ]
     inputs = {graph.inputs[position]: buffer for position, buffer in arguments.items()}
+    changed = {argument for _, argument in overlaps}
+    unchanged = {node: buffer for node, buffer in inputs.items() if buffer.argument not in changed}
+    early, last = list[Write](), list[Stage]()
+    for write in (write for write in writes if write.value.numel):
+        if is_over_its_base(write, inputs):
+            needs, scatter = in_place(write, unchanged, layouts, card)
+            early, last = early + needs, last + scatter
+        else:
+            early.append(write)
     stages: list[Stage | LibraryStage] = []
-    for group in partition([w for w in writes if w.value.numel], inputs, layouts, overlaps, card):
+    for group in partition(early, inputs, layouts, overlaps, card):
         if isinstance(group, LibraryStage):
             stages.append(group)
             continue
         content = group.content
         first, *rest = content.stages(tuner(content) if tuner and content.can_be_timed else None)
         stages += [replace(first, why_cut=group.why_cut), *rest]
-    stages = defer_unsafe_writes(stages, overlaps, card)
+    stages = [*defer_unsafe_writes(stages, overlaps, card), *last]
     steps = [make_kernel(s, overlaps, card) if isinstance(s, Stage) else s for s in stages]
     places: list[int | Buffer] = [*range(len(graph.inputs)), *(write.buffer for write in writes)]
     return Plan(steps, tuple(places[at] for at in graph.returns), card)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from frontend.errors import blaming
 from fusion.codegen.signature import ScalarPart
 from fusion.runtime.library import call_library
 from fusion.runtime.plan import Kernel, Plan
@@ -69,7 +70,7 @@ class PlanRunner:
             tensors.append(torch.empty_strided(shape, strides, dtype=dtype, device=self._device))
         values: list[Any] = [tensors[at].data_ptr() for at in self._addressed]
         tensors += self._blanks
-        if self._scratch_bytes:
+        if self._scratch_offsets:
             tensors.append(torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device))
             start = tensors[-1].data_ptr()
             values += [start + offset for offset in self._scratch_offsets]
@@ -105,7 +106,8 @@ class _TorchCall:
         for at in self._dead:
             tensors[at] = None
         operands = [self._operand(tensors, *operand) for operand in self._stage.operands]
-        results = call_library(self._stage.call, operands)
+        with blaming(self._stage.call.statement):
+            results = call_library(self._stage.call, operands)
         for at, buffer in self._stage.results.items():
             tensor = tensors[self._positions[buffer]] = self._as_planned(results[at], buffer)
             values[self._places[buffer]] = tensor.data_ptr()

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frontend.dtypes import WIDEST, Kind, converted, kind_of
-from frontend.ir import Graph, LibraryCall, Map, Node, Output, Quantile, Reduce, Scan
+from frontend.dtypes import WIDEST, Kind, arithmetic_dtype, converted, kind_of
+from frontend.ir import Graph, LibraryCall, Map, Node, Output, Overwrite, Quantile, Reduce, Scan
 from fusion.passes.bind import results_of
 from fusion.runtime.call import Call
 from fusion.runtime.evaluator import Evaluator
@@ -22,9 +22,11 @@ from fusion.runtime.generator import draw
 NUDGES = ((1, 1), (1, -1), (2, 1), (2, -1))  # two patterns of signs, each taken both ways
 MARGIN = 3  # over the largest spread that they show
 FUNCTION_ULPS = 2
-# A user's reference has errors of its own. nvFuser allows this much in Float and Double.
+# A user's reference has errors of its own. nvFuser allows this much in Float and Double, and about
+# five times the root of a sum's length as much for that.
 REFERENCE_ERROR = 2e-6
 
+_ACCUMULATION = Overwrite(0, accumulates=True)
 _ROUND_ONCE = "add sub mul div fma sqrt abs".split()  # noqa: SIM905
 _EXACT = (  # noqa: SIM905
     "set cast where neg conj real imag complex ceil floor round trunc minimum maximum "
@@ -37,6 +39,7 @@ class Expected:
     name: str
     value: Tensor
     spread: Tensor  # for ints and bools, not 0 where rounding decides the value
+    terms: int  # of the graph's longest sum
 
     def mismatch(self, result: Tensor, reference: Tensor | None = None) -> str:
         """What is wrong with the result, if anything. A reference takes the place of the value."""
@@ -47,13 +50,14 @@ class Expected:
         spread = self.spread.to(result.device)
         is_right = (got == want) | (got.isnan() & want.isnan())
         if kind_of(result.dtype) <= Kind.INT:
-            is_right |= spread != 0
+            is_right |= (spread != 0) & ((got - want).abs() <= spread) & (reference is None)
         else:
             dtypes = (x.dtype for x in (result, wanted) if kind_of(x.dtype) >= Kind.FLOAT)
             info = max(map(torch.finfo, dtypes), key=lambda each: each.eps)
             bound = MARGIN * (spread + _typical(spread)) + info.eps * (want.abs() + info.tiny)
             if reference is not None:
-                bound += max(info.eps, REFERENCE_ERROR) * (want.abs() + _typical(want))
+                cancelled = min(2 * _typical(want), 1 if self.terms == 1 else 5 * self.terms**0.5)
+                bound += max(info.eps, REFERENCE_ERROR) * (want.abs() + cancelled)
             is_right |= (got - want).abs() <= bound.nan_to_num(0, 0)
         if is_right.all():
             return ""
@@ -88,7 +92,13 @@ def expect(call: Call, arguments: list[Any], device: torch.device) -> list[Expec
         for spread, value, nudged in zip(spreads, values, evaluate(*nudge), strict=True):
             gap = (_wide(nudged) - _wide(value)).abs().double()
             torch.fmax(spread, gap, out=spread)
-    return list(map(Expected, named, values, spreads))
+    lengths = [x.fold_length for x in plain.nodes if isinstance(x.op, Reduce)]
+    lengths += [
+        max(x.operands[0].shape) for x in plain.nodes if isinstance(x.op, Scan | LibraryCall)
+    ]
+    return [
+        Expected(*each, max([1, *lengths])) for each in zip(named, values, spreads, strict=True)
+    ]
 
 
 class _Nudged(Evaluator):
@@ -102,7 +112,7 @@ class _Nudged(Evaluator):
         self, node: Node, operands: Sequence[Tensor], arguments: list[Any]
     ) -> dict[Node, Tensor]:
         is_function = isinstance(node.op, Map) and node.op.name not in _EXACT
-        computes = is_function or isinstance(node.op, Reduce | Scan)
+        computes = is_function or isinstance(node.op, Reduce | Scan) or node.op == _ACCUMULATION
         if computes and kind_of(node.dtype) >= Kind.FLOAT:
             operands = [*map(_wide, operands)]
         results = super()._results(node, operands, arguments)
@@ -130,6 +140,10 @@ class _Nudged(Evaluator):
                 if isinstance(node.op, Scan):
                     growth = node.shape[node.op.dim] ** 0.25
                 return self._evaluate(node, [operands[0].abs()], arguments) + growth * size
+            case Overwrite(accumulates=True):  # whose sums are Float, and round once
+                sizes = [operands[0].abs(), operands[1].abs(), operands[2]]
+                share = torch.finfo(arithmetic_dtype(node.dtype)).eps / torch.finfo(node.dtype).eps
+                return self._evaluate(node, sizes, arguments) * share + size
             case Reduce(combine="mul"):
                 return node.fold_length**0.5 * size
             case Scan(dim, "mul"):
@@ -153,6 +167,8 @@ def _wide(tensor: Tensor) -> Tensor:
     return tensor.to(WIDEST[max(kind_of(tensor.dtype), Kind.INT)])
 
 
-def _typical(tensor: Tensor) -> Tensor | float:
-    """The mean magnitude of its finite elements."""
-    return tensor.abs().double().nan_to_num(0, 0).mean() if tensor.numel() else 0.0
+def _typical(tensor: Tensor) -> float:
+    """A median magnitude, which a few huge elements do not move."""
+    sizes = tensor.abs().double().flatten()
+    sizes = sizes[sizes.isfinite() & (sizes > 0)]
+    return sizes.median().item() if len(sizes) else 0.0

@@ -5,15 +5,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
-
-from frontend.builder import Builder
 from frontend.ir import Cat, Fold, LibraryCall, Node, Overwrite, Scatter, walk
 from fusion.schedule.cards import Card
 from fusion.schedule.clusters import SharedMemory, clusters
 from fusion.schedule.cost import cost, least_cost
 from fusion.schedule.cuts import cut_points
 from fusion.schedule.layout import Buffer, Layouts
+from fusion.schedule.scatters import scattered
 from fusion.schedule.scheduler import LibraryStage, Schedulable, prepare
 from fusion.schedule.strided import Strided, as_strided, view_base
 from fusion.schedule.trace import Write, trace
@@ -140,12 +138,8 @@ class _Drafts:
         if isinstance(node.op, LibraryCall):
             self._home[node] = self._place_library_call(node, node.op, write.buffer)
         elif isinstance(node.op, Overwrite):
-            base, *scattered = node.operands
-            copied = self.place(Write(base, write.buffer))
-            op = Scatter(node.op.dim, "atomic" if node.op.accumulates else "dense")
-            always = Builder(node.origin).constant(True, torch.bool)
-            scatter = replace(node, op=op, operands=(*scattered, always))
-            self._home[node] = self.place(Write(scatter, write.buffer), first=copied + 1)
+            copied = self.place(Write(node.operands[0], write.buffer))
+            self._home[node] = self.place(scattered(write), first=copied + 1)
         else:
             pieces = _in_slices(write) if must_be_stored(node) else [write]
             self._home[node] = max([self.place(piece) for piece in pieces])
