@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from frontend.arguments import INT64
+from frontend.arguments import INT64, check_index
 from frontend.dtypes import Number
 from frontend.errors import FusionError
 from frontend.ir import (
@@ -29,7 +29,7 @@ from frontend.ir import (
 )
 from frontend.library_shapes import library_shapes
 from frontend.scalars import value_of
-from frontend.shapes import check_within, infer_shape
+from frontend.shapes import check_within, infer_shape, with_size
 
 Ints = Sequence[int | None]  # None for a number that is not known yet
 Resolved = tuple[Primitive | None, Shape]  # no primitive where the operand serves as it is
@@ -78,6 +78,14 @@ class Count(Sized):
     @property
     def data_operands(self) -> int:
         return 0
+
+
+@dataclass(frozen=True)
+class Element(Sized):
+    """The slice of size 1 at a fixed index, which may count from the end."""
+
+    dim: int
+    index: int
 
 
 @dataclass(frozen=True)
@@ -168,6 +176,11 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
             if (least := min(size or 0 for size in values)) < 0:
                 raise FusionError(f"{origin}: a length must not be negative; got {least}")
             return Iota(), _known(values)
+        case Element(dim, index):
+            if shape[dim] != UNKNOWN:
+                check_index(origin, index, shape[dim])
+            corner = with_size((0,) * len(shape), dim, index % shape[dim])
+            return Window(corner, (1,) * len(shape)), with_size(shape, dim, 1)
         case Within(name, whole):
             check_within(origin, "index", _known(values), name, shape, whole)
             sizes = (shape[dim] if dim == whole else n for dim, n in enumerate(_known(values)))

@@ -42,6 +42,32 @@ CASES = {
         [T([[0.0, -0.0], [-0.0, 0.0]], float64)],
         [T([-0.0, -0.0], float64), T([0.0, 0.0], float64)],
     ),
+    "a constant -0.0 lends its sign, and has none of its own": (
+        lambda ops, x: [
+            ops.copysign(x, -0.0),
+            ops.sign(x * -0.0),
+            ops.sign(x * nan),
+            ops.signbit(x * -0.0),
+        ],
+        [T([3])],
+        [T([-3]), T([0]), T([0]), T([True], torch.bool)],
+    ),
+    "functions keep subnormals": (
+        lambda ops, x, y: [
+            ops.pow(2.0, x),
+            ops.atan(y),
+            ops.asinh(y),
+            ops.nextafter(y, 0),
+            ops.sign(y),
+        ],
+        [T([-130]), T([2**-140])],
+        [T([2**-130]), T([2**-140]), T([2**-140]), T([2**-140 - 2**-149]), T([1])],
+    ),
+    "gcd of large and of most negative ints": (
+        lambda ops, a, b: [ops.gcd(a, b)],
+        [I([2**62 - 2**40, -(2**63), 0, -12]), I([3 * 2**45, 6, -7, -18])],
+        [I([3 * 2**40, 2, 7, 6])],
+    ),
     "NaN wins minimum and maximum": (
         lambda ops, a, b: [ops.minimum(a, b), ops.maximum(a, b), ops.clamp(a, nan, 1)],
         [T([nan, 3, nan]), T([3, nan, nan])],

@@ -247,3 +247,19 @@ def test_an_input_is_overwritten_once():
 
     with pytest.raises(FusionError, match=r"^embedding_fwd: .* weight \(input 1\)"):
         define(build, [ints([0, 1]), random_tensor((2, 2), torch.float32)])
+
+
+@pytest.mark.parametrize(("rows", "width"), [(3, 8192), (3, 4099), (9, 601)])
+def test_elementwise_work_that_runs_as_rows(rows, width, schedule):
+    """An index for each row is enough work that a flat loop would not do."""
+    x, at = random_tensor((rows, width), torch.float16), indices(width, rows, 1)
+
+    def build(fd, x, at, column):
+        return fd.ops.scatter(x, at, 0.0, 1) * column
+
+    inputs = [x, at, random_tensor((width,), torch.float16)]
+    assert " r = " in str(define(build, inputs).explain(inputs))
+    expected = x.scatter(1, at, 0.0).float() * inputs[2]
+    check(build, inputs, [expected])
+    run(build, *inputs, out=[x])
+    assert torch.equal(x, expected.half())

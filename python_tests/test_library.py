@@ -248,7 +248,8 @@ def test_transformer_blocks(dtype):
     assert_round_trip(fd)
     plan = fd.explain(inputs)
     assert len(plan.library_calls) == 3 * 7
-    assert len(plan.kernels) <= 3 * 10
+    assert len(plan.kernels) <= 3 * 5 + 1
+    assert len({kernel.code for kernel in plan.kernels}) <= 7  # layers share their code
     fd.validate(inputs, backend=KERNELS)
 
 

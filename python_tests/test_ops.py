@@ -184,7 +184,7 @@ def test_an_inverse_function_within_its_domain(name, dtype):
     )
 
 
-@pytest.mark.parametrize("name", ["pow", "atan2"])
+@pytest.mark.parametrize("name", ["pow", "atan2", "atan"])
 def test_our_own_float_functions_over_the_whole_range(name):
     a, b = torch.randint(-(2**31), 2**31, (2, 30_000), dtype=torch.int32).view(torch.float32)
     a[::3], b[1::3] = (
@@ -194,9 +194,10 @@ def test_our_own_float_functions_over_the_whole_range(name):
     if name == "pow":  # so that results cover the range too, subnormals included
         b = (torch.rand(30_000) * 290 - 155) / a.abs().log2()
         b[::2] = b[::2].round()
-    expected = getattr(torch, name)(a.double(), b.double()).float()
+    operands = [a, b][: 1 if name == "atan" else 2]
+    expected = getattr(torch, name)(*(x.double() for x in operands)).float()
     scale = expected.abs().clamp(min=torch.finfo(torch.float32).tiny)
-    (found,) = run(lambda fd, a, b: getattr(fd.ops, name)(a, b), a.to(DEVICE), b.to(DEVICE))
+    (found,) = run(lambda fd, *xs: getattr(fd.ops, name)(*xs), *(x.to(DEVICE) for x in operands))
     assert_matches(found, expected, ulps=3, scale=scale.numpy())
 
 

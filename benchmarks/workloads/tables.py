@@ -200,6 +200,7 @@ OTHER_LAYERS = [
     layers.cross_entropy((3000, 151936), bfloat16),
     layers.cross_entropy((60000, 1000), float32),
     layers.cross_entropy_backward((3000, 30522), float16),
+    layers.cross_entropy_backward((50000, 1001), bfloat16),
     layers.dropout_add_norm((30000, 1600), bfloat16),
     layers.dropout_add_norm((20000, 1001), float32),
     layers.dropout_add_norm((256, 1024), bfloat16),

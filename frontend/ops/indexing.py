@@ -8,7 +8,7 @@ from frontend.arguments import as_int, wrap_dim
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Gather, Input, InRange, Node, Overwrite
+from frontend.ir import Constant, Gather, Input, InRange, Node, Overwrite
 from frontend.ops.base import (
     FLOATS,
     OpFamily,
@@ -16,7 +16,7 @@ from frontend.ops.base import (
     check_one_dtype,
     check_rank,
 )
-from frontend.sized import Count, ExpandTo, ReshapeTo, Within
+from frontend.sized import Count, Element, ExpandTo, ReshapeTo, Within
 from frontend.values import Operand, TensorView
 
 RENORM_EPSILON = 1e-7  # torch's
@@ -38,7 +38,11 @@ class IndexingOps(OpFamily):
         build, x = self._builder("select"), self._tensor_node("select", arg)
         at = self._int_scalar("select", "index", index)
         dim = wrap_dim("select", as_int("select", "dim", dim), arg.ndim)
-        return self._tensor(build.squeeze(_gathered(build, x, at, dim), (dim,)))
+        if isinstance(at.op, Constant):  # which torch can then read where it lies
+            taken = build.map("set", build.apply(Element(dim, int(at.op.value.real)), x))
+        else:
+            taken = _gathered(build, x, at, dim)
+        return self._tensor(build.squeeze(taken, (dim,)))
 
     def gather(self, arg: TensorView, index: TensorView, dim: int) -> TensorView:
         """`arg` at `index` along `dim`, in the shape of `index`, which is no larger elsewhere."""

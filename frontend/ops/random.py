@@ -8,7 +8,7 @@ import torch
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, SIGNED_OF_SIZE, DataType, arithmetic_dtype, as_dtype
 from frontend.errors import FusionError
-from frontend.ir import Constant, Generator, Node
+from frontend.ir import Constant, Generator, Node, Parameter
 from frontend.ops.base import OpFamily
 from frontend.sized import Count
 from frontend.values import Operand, ShapeLike, TensorView
@@ -94,9 +94,10 @@ class RandomOps(OpFamily):
             index = build.apply(Count(), *sizes, dtype=torch.int64)
         if seed is None:
             first = build.leaf(Generator("offset"), torch.int64)
+            earlier = build.leaf(Parameter(self._draws), torch.int64)  # so that layers share code
             state = [
                 build.leaf(Generator("seed"), torch.int64),
-                build.map("add", first, self._draws),
+                build.map("add", first, earlier),
             ]
             self._draws += 1
         else:

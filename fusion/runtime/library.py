@@ -1,6 +1,7 @@
 """The calls that are left to torch. Each takes its tensors, then its options."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,11 @@ from fusion.runtime.torch_order import sort_keys
 
 def call_library(call: LibraryCall, tensors: Sequence[Tensor]) -> Results:
     """Our dtypes hold under autocast too."""
-    with torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
+    kind = tensors[0].device.type
+    plain = (
+        torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+    )
+    with torch.no_grad(), plain:
         results = _CALLS[call.name](*tensors[: len(tensors) - call.waits], *call.options)
     return [results] if isinstance(results, Tensor) else results
 

@@ -20,7 +20,7 @@ from fusion.runtime.evaluator import Evaluator
 from fusion.runtime.generator import draw
 
 NUDGES = ((1, 1), (1, -1), (2, 1), (2, -1))  # two patterns of signs, each taken both ways
-MARGIN = 3  # over the largest spread that they show
+MARGIN = 2  # over the largest spread that they show
 FUNCTION_ULPS = 2
 # A user's reference has errors of its own. nvFuser allows this much in Float and Double, and about
 # five times the root of a sum's length as much for that.
@@ -47,14 +47,16 @@ class Expected:
         if result.shape != wanted.shape:
             return f"{self.name} has shape {list(result.shape)}, and not {list(wanted.shape)}"
         got, want = _wide(result.detach()), _wide(wanted.to(result.device))
-        spread = self.spread.to(result.device)
+        spread, size = self.spread, _wide(self.value).abs()
         is_right = (got == want) | (got.isnan() & want.isnan())
         if kind_of(result.dtype) <= Kind.INT:
             is_right |= (spread != 0) & ((got - want).abs() <= spread) & (reference is None)
         else:
             dtypes = (x.dtype for x in (result, wanted) if kind_of(x.dtype) >= Kind.FLOAT)
             info = max(map(torch.finfo, dtypes), key=lambda each: each.eps)
-            bound = MARGIN * (spread + _typical(spread)) + info.eps * (want.abs() + info.tiny)
+            # In some elements the nudges happen to cancel.
+            usual = _typical(spread) + _typical(spread / size) * size
+            bound = MARGIN * (spread + usual) + info.eps * (want.abs() + info.tiny)
             if reference is not None:
                 cancelled = min(2 * _typical(want), 1 if self.terms == 1 else 5 * self.terms**0.5)
                 bound += max(info.eps, REFERENCE_ERROR) * (want.abs() + cancelled)
@@ -123,8 +125,10 @@ class _Nudged(Evaluator):
                 continue
             if (error := self._error(each, operands, arguments, value)) is not None:
                 self._inexact.add(each)
-                signs = torch.empty_like(value, dtype=error.dtype).normal_(generator=self._signs)
-                nudge = signs.sign() * error * (self._sign * torch.finfo(each.dtype).eps)
+                drawn = torch.empty_like(value, dtype=error.dtype).uniform_(
+                    -1, 1, generator=self._signs
+                )
+                nudge = (drawn + drawn.sign()) * error * (self._sign * torch.finfo(each.dtype).eps)
                 value = _wide(value) + nudge.nan_to_num(0, 0, 0) if self._sign else value
             results[each] = value if value.dtype == each.dtype else converted(value, each.dtype)
         return results

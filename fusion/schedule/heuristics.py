@@ -51,22 +51,28 @@ def choose_tiles(work: Work, card: Card) -> Tiles:
 
 
 def _pointwise(work: Work) -> Tiles:
-    """One 16-byte access a thread. But one 16-bit input has few bytes in flight for its arithmetic,
-    and takes two: bias gelu of 16384x4096 bfloat16 in 65, against 67.
-    """
-    is_thin = work.read_bytes == work.itemsize == 2 or not work.read_bytes
+    """One 16-byte access a thread, or two where a program would have too little in flight."""
     tile = 4 * WARP * max(work.vector, 4)
     if work.kept <= 8 * SMALL:
         return Tiles(tile)
-    return Tiles(2 * tile if is_thin else tile)
+    if work.gathers:  # Neighbours share a row in L1. Of 8192x4096 float32: 138, against 179.
+        return Tiles(max(tile, 2048), warps=8)
+    # Bias gelu of 16384x4096 bfloat16: 65, against 67. And of 8192x4096 float32: full 29, against
+    # 40; rows that are looked up 64, against 70; erfc 66, against 77.
+    is_thin = work.read_bytes == work.itemsize == 2 or not work.read_bytes
+    waits = work.vector <= 4 and (work.looks_up or work.has_long_function)
+    return Tiles(2 * tile if is_thin or waits else tile)
 
 
 def suits_rows(length: int, is_odd: bool, steps_a_row: int, accesses: int) -> bool:
-    """For elementwise work."""
-    return accesses <= 8 and (length >= 512 if is_odd else length >= 8192 and steps_a_row >= 6)
+    """For elementwise work. Cross entropy backward of 8192x32000 bfloat16 takes 263 as rows and 306
+    flat, but a mere scale for each row is up to 15% faster flat, at odd lengths too.
+    """
+    return steps_a_row >= 6 and accesses <= 8 and length >= (512 if is_odd else 8192)
 
 
 def _elementwise_rows(work: Work, card: Card) -> Tiles:
+    """About four steps a program. The same of 4096x50257: 227, against 250 whole and 257 by one."""
     tile, pieces = 4 * WARP * work.vector, 2
     steps = blocks(work.reduced, tile * pieces)
     each = clamp(work.kept * steps // (card.multiprocessors * WARPS_IN_FLIGHT), 1, 4)

@@ -10,6 +10,10 @@ from fusion.schedule.body import Access, Body, Step, state_dtypes
 from fusion.schedule.indexing import Axis, Linear, count_points
 from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
 
+# Alone on an H200, these take their float32 or complex64 operands slower than memory brings them.
+_LONG = "pow erfc erfcinv lgamma asinh acosh atanh expm1 log log2 log10 log1p"
+_LONG_FUNCTIONS = frozenset(map(Map, _LONG.split()))
+
 
 @dataclass(frozen=True)
 class Work:
@@ -33,7 +37,9 @@ class Work:
     is_backup: bool = False  # a selection that seldom runs
     tickets: bool = False
     draws: bool = False  # random numbers
+    looks_up: bool = False  # where to load from
     gathers: bool = False  # each element from a place of its own
+    has_long_function: bool = False
     scans: bool = False
     crossed: bool = False
     can_split: bool = True
@@ -181,7 +187,11 @@ class Streams:
             is_backup=any(fold.is_skippable for fold in selections),
             tickets=bool(body.tickets),
             draws=any(step.op == Map("random_bits") for step in body.steps),
+            looks_up=any(access.offset.lookups for access in self.accesses),
             gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
+            has_long_function=any(
+                isinstance(s.op, Map) and s.op in _LONG_FUNCTIONS for s in body.steps
+            ),
             scans=bool(body.scans),
             crossed=bool(body.crossed),
             can_split=is_plain or _has_only_first_scans(body),

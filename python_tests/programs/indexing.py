@@ -43,7 +43,8 @@ def any_lookup(graph, x):
     require(x.size)
     if name == "select":
         at = graph.rng.randrange(-size, size)
-        return graph.emit(name, x, at, dim, gives=array.take(at, dim))
+        op = name if graph.chance(0.5) else select_at_run_time
+        return graph.emit(op, x, at, dim, gives=array.take(at, dim))
     if name == "index_select":
         at = _indices(graph, size, (_length(graph, size),))
         return graph.emit(name, x, at, dim, gives=array.take(np.asarray(at.array), dim))
@@ -57,6 +58,10 @@ def any_lookup(graph, x):
     if name == "gather":
         array = array[tuple(slice(None if d == dim else n) for d, n in enumerate(shape))]
     return graph.emit(name, x, at, dim, gives=np.take_along_axis(array, np.asarray(at.array), dim))
+
+
+def select_at_run_time(ops, x, at, dim):
+    return ops.select(x, x.size(0) * 0 + at, dim)
 
 
 def _like(graph, x, shape):

@@ -1,4 +1,4 @@
-"""Functions that in float32 take half the instructions of the libdevice that Triton ships.
+"""Functions that in float32 take fewer instructions than those of the libdevice that Triton ships.
 
 They are as accurate. Their polynomials are least-maximum fits of the relative error.
 """
@@ -13,8 +13,17 @@ from fusion.codegen.device.fast import approximate, polynomial
 
 
 @triton.jit
+def from_nearer_axis(tangent: tl.tensor, is_steep: tl.tensor) -> tl.tensor:
+    """The angle in the first quadrant, whose tangent to that axis is at most 1."""
+    square = tangent * tangent
+    high = polynomial(square, 0.00292047793, (-0.016367156, 0.0432107378, -0.0755212977))
+    tail = polynomial(square, high, (0.106659696, -0.142110475, 0.19993772, -0.333331527))
+    angle = tl.fma(tangent * square, tail, tangent)
+    return tl.where(is_steep, 1.5707963267948966 - angle, angle)
+
+
+@triton.jit
 def arctangent(y: tl.tensor, x: tl.tensor) -> tl.tensor:
-    """`atan2`, from the angle to the nearer axis."""
     if y.dtype == tl.float64:
         return libdevice.atan2(y, x)
     else:
@@ -22,11 +31,7 @@ def arctangent(y: tl.tensor, x: tl.tensor) -> tl.tensor:
         is_steep = height > width
         t = tl.where(is_steep, width, height) / tl.where(is_steep, height, width)
         t = tl.where(height == width, (height != 0).to(tl.float32), t)  # two zeros or infinities
-        square = t * t
-        high = polynomial(square, 0.00292047793, (-0.016367156, 0.0432107378, -0.0755212977))
-        tail = polynomial(square, high, (0.106659696, -0.142110475, 0.19993772, -0.333331527))
-        angle = tl.fma(t * square, tail, t)
-        angle = tl.where(is_steep, 1.5707963267948966 - angle, angle)
+        angle = from_nearer_axis(t, is_steep)
         return copy_sign(tl.where(sign_bit(x), 3.141592653589793 - angle, angle), y)
 
 
@@ -35,7 +40,9 @@ def arctangent_of(x: tl.tensor) -> tl.tensor:
     if x.dtype == tl.float64:
         return libdevice.atan(x)
     else:
-        return arctangent(x, tl.full([], 1.0, tl.float32))
+        size = tl.abs(x)
+        tangent = tl.where(size > 1, approximate(size, "rcp"), size)
+        return copy_sign(from_nearer_axis(tangent, size > 1), x)
 
 
 @triton.jit
@@ -71,9 +78,12 @@ def real_power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
         whole = product + 12582912.0 - 12582912.0  # rounded, where it is small enough to matter
         rest = product - whole + tl.fma(low, exponent, tl.fma(high, exponent, product * -1.0))
         octaves = whole.to(tl.int32)
-        power = approximate(rest, "ex2") * power_of_two(octaves >> 1, tl.float32)
+        # Kept below 1 where it should be, or the largest float32 would overflow.
+        power = tl.minimum(approximate(rest, "ex2"), tl.where(rest < -5e-8, 0.99999994, 2.0))
+        power *= power_of_two(octaves >> 1, tl.float32)
         power *= power_of_two(octaves - (octaves >> 1), tl.float32)
-        power = tl.where(tl.abs(product) > 200, tl.where(product < 0, 0.0, float("inf")), power)
+        beyond = tl.where(product < 0, 0.0, product * float("inf"))
+        power = tl.where(tl.abs(product) <= 200, power, beyond)
         power = tl.where((size == 1) | (exponent == 0), 1.0, power)
         is_odd = tl.abs(exponent - 2 * libdevice.trunc(exponent * 0.5)) == 1
         power = tl.where(is_odd, copy_sign(power, base), power)
