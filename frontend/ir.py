@@ -52,6 +52,7 @@ class Parameter:
     """An int that a plan fixes. It is passed as an argument, so its value compiles nothing."""
 
     value: int
+    role: str = ""  # keeps it apart from an equal one, so that the text is the same either way
 
 
 @dataclass(frozen=True)

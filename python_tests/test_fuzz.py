@@ -57,10 +57,16 @@ def test_numpy_stands_in_for_jax(seed):
         np.testing.assert_allclose(*pair, rtol=0, atol=8 * ours.error * torch.finfo(float).eps)
 
 
+def _dtype_in_jax(op, operands):
+    if op.name == "gcd":  # whose reference needs the values
+        return op.reference(*map(jnp.array, operands)).dtype
+    return jax.eval_shape(op.reference, *operands).dtype
+
+
 def test_numpy_gives_each_map_the_dtype_that_jax_does():
     """Later moves are chosen by it, so a wrong one leads to ops that must be refused."""
     for op in MAPS.values():
         for dtype in {op.computes_in(dtype) for dtype in op.dtypes}:
             operands = [np.ones(2, JAX_TYPE[dtype])] * op.arity
             ours = version_for(NUMPY, op.reference)(*operands)
-            assert ours.dtype == jax.eval_shape(op.reference, *operands).dtype, (op.name, dtype)
+            assert ours.dtype == _dtype_in_jax(op, operands), (op.name, dtype)

@@ -205,3 +205,16 @@ def test_devices_and_back_ends_must_agree():
         run(lambda fd, a: -a, x, backend="interpreter")
     with pytest.raises(FusionError, match="device is cpu"):
         run(lambda fd, a: -a, x, device="cpu")
+
+
+def test_tuning_takes_float8_random_numbers_and_indices():
+    def build(fd, x, at):
+        noisy = x * fd.ops.rand_like(fd.ops.cast(x, torch.float32), rng_seed=1, rng_offset=0)
+        return fd.ops.cast(noisy, x.dtype()), fd.ops.scatter(x, at, 0.0, 1)
+
+    inputs = [
+        torch.randn(512, 2048).to("cuda", torch.float8_e4m3fn),
+        torch.ones(512, 1).long().cuda(),
+    ]
+    for some in (slice(1), slice(2)):
+        define(lambda *values, some=some: build(*values)[some], inputs).validate(inputs, tune=True)

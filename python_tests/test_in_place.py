@@ -296,7 +296,7 @@ def test_bad_aliases_are_refused(backend):
             run(add, a, b, backend=backend)
     with pytest.raises(FusionError, match="alias_input must be an input"):
         define(lambda fd, x: fd.add_output(x, x + 1), [x])
-    with pytest.raises(FusionError, match="already the alias_input"):
+    with pytest.raises(FusionError, match="overwritten at most once"):
         define(lambda fd, x: [fd.add_output(x + step, x) for step in (1, 2)], [x])
     assert_matches(x, old)
 

@@ -1,6 +1,7 @@
 """Matrix products and attention, which torch runs between kernels."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -237,8 +238,8 @@ def transformer_block(fd, x, w_qkv, w_out, w_up, w_down, gain):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=name_of)
 def test_transformer_blocks(dtype):
-    def build(fd, x, *weights):
-        for _ in range(3):
+    def build(fd, x, *weights, layers=3):
+        for _ in range(layers):
             x = transformer_block(fd, x, *weights)
         return x
 
@@ -249,7 +250,8 @@ def test_transformer_blocks(dtype):
     plan = fd.explain(inputs)
     assert len(plan.library_calls) == 3 * 7
     assert len(plan.kernels) <= 3 * 5 + 1
-    assert len({kernel.code for kernel in plan.kernels}) <= 7  # layers share their code
+    deep = define(partial(build, layers=12), inputs).explain(inputs)
+    assert len({kernel.code for kernel in deep.kernels}) <= 10  # layers share their code
     fd.validate(inputs, backend=KERNELS)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 
-from fusion.runtime import interpreter, runner
+from fusion.runtime import interpreter, library
 from fusion.runtime.scratch import lay_out_scratch
 from fusion.schedule.layout import Buffer
 from python_tests import order_references as references
@@ -157,7 +157,7 @@ def test_nothing_is_written_in_place_before_torch_has_found_memory(monkeypatch):
         fd.add_output(b + 1, alias_input=b)
         return fd.ops.sort(a).values
 
-    monkeypatch.setitem(runner.LIBRARY, "sort", out_of_memory)
+    monkeypatch.setitem(library._CALLS, "sort", out_of_memory)
     a, b = random_tensor((2, 2, 2000), torch.float32)
     before = b.clone()
     with pytest.raises(torch.OutOfMemoryError):

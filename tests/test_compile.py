@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch import bfloat16, complex64, complex128, float32, int32
 
-from benchmarks.workloads import TARGETS
+from benchmarks.workloads import TABLES, TARGETS
 from fusion.runtime.compiler import compile_kernels
-from python_tests.helpers import ALL, REAL, define, name_of
+from python_tests.helpers import ALL, FLOAT8, REAL, define, name_of
 from python_tests.op_table import POINTWISE
 from tests.helpers import centre, meta, only_kernel, plan, plan_of
 
@@ -178,3 +178,38 @@ def test_rows_loaded_ahead_fit_the_shared_memory_of_every_card(width):
     kernels = plan(build, *inputs).kernels
     assert kernels[0].body.crossed
     assert kernels[0].compile().shared_bytes <= 99 * 1024
+
+
+@pytest.mark.parametrize("workload", TABLES["layers"], ids=lambda workload: workload.title)
+def test_layers_load_16_bytes_and_do_not_spill(workload):
+    compiled = plan_of(workload).kernels[0].compile()
+    assert 16 in load_widths(compiled.ptx)
+    assert compiled.spill_bytes == 0
+
+
+@pytest.mark.parametrize("shape", [(4096, 1024), (4096, 1001)])
+def test_neighbours_share_one_run_of_philox(shape):
+    def build(fd, x):
+        keeps = fd.ops.rand_like(x) > 0.1
+        return fd.ops.where(keeps, x, 0), keeps
+
+    kernel = only_kernel(build, meta(*shape, dtype=bfloat16))
+    elements = kernel.nest.loops[-1].tile // (32 * kernel.nest.warps)
+    assert (
+        0
+        < len(re.findall(r"mul\.(?:wide|lo|hi)\.[su](?:32|64)", kernel.compile().ptx))
+        <= 6 * elements
+    )
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.int16, bfloat16, *FLOAT8, complex128], ids=name_of
+)
+def test_indexing_compiles_with_its_assertion(dtype):
+    def build(fd, x, at, rows):
+        taken = fd.ops.gather(x, at, 1)
+        return fd.ops.scatter(x, at, taken, 1), fd.ops.index_put_accumulate(x, rows, taken)
+
+    inputs = meta(64, 48, dtype=dtype), meta(64, 48, dtype=torch.int64), meta(64, dtype=int32)
+    compiled = compile_kernels([kernel.code for kernel in plan(build, *inputs).kernels], 80)
+    assert "__assertfail" in compiled[-1].ptx

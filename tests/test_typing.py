@@ -1,7 +1,9 @@
-"""What editors and `help` see of `fd.ops`."""
+"""What editors, `help` and the docs show of `fd.ops`."""
 
 import ast
 import inspect
+import re
+from pathlib import Path
 
 from fusion import FusionDefinition
 from tests import stub
@@ -20,3 +22,10 @@ def test_every_op_has_a_docstring_and_a_typed_signature():
         for parameter in signature.parameters.values():
             assert parameter.annotation is not parameter.empty, name
             assert parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD), name
+
+
+def test_every_op_is_in_the_docs():
+    pages = (Path(__file__).parents[1] / "docs" / name for name in ("ops.md", "porting.md"))
+    spans = re.findall(r"`([^`\n]+)`", "".join(page.read_text() for page in pages))
+    named = set(re.findall(r"\w+", " ".join(spans)))
+    assert {name for name in dir(FusionDefinition().ops) if not name.startswith("_")} <= named

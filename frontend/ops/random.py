@@ -94,7 +94,7 @@ class RandomOps(OpFamily):
             index = build.apply(Count(), *sizes, dtype=torch.int64)
         if seed is None:
             first = build.leaf(Generator("offset"), torch.int64)
-            earlier = build.leaf(Parameter(self._draws), torch.int64)  # so that layers share code
+            earlier = build.leaf(Parameter(self._draws, "draw"), torch.int64)
             state = [
                 build.leaf(Generator("seed"), torch.int64),
                 build.map("add", first, earlier),

@@ -108,8 +108,7 @@ def _prepare(
     target, backend = place(call.device, device, backend)
     if call.resizes:
         return call
-    runner_for = partial(_runner_for, target, backend, tune)
-    runner = _drawing(call, target, runner_for) if graph.draws else runner_for(call)
+    runner = (_drawing if graph.draws else _runner_for)(call, target, backend, tune)
     if not call.scalar_checks:
         return runner
 
@@ -123,10 +122,13 @@ def _prepare(
     return run_checked
 
 
-def _drawing(call: Call, device: torch.device, runner_for: Callable[[Call], Runner]) -> Runner:
+def _drawing(call: Call, device: torch.device, backend: str, tune: bool) -> Runner:
     @cache
     def runner(is_captured: bool) -> Runner:
-        return runner_for(call.with_generator(device if is_captured else None))
+        drawing = call.with_generator(device if is_captured else None)
+        return _runner_for(
+            drawing, device, backend, tune and not is_captured
+        )  # nothing can be timed
 
     def run_with_seed(arguments: list[Any]) -> list[torch.Tensor]:
         is_captured = is_capturing(device)
@@ -135,7 +137,7 @@ def _drawing(call: Call, device: torch.device, runner_for: Callable[[Call], Runn
     return run_with_seed
 
 
-def _runner_for(device: torch.device, backend: str, tune: bool, call: Call) -> Runner:
+def _runner_for(call: Call, device: torch.device, backend: str, tune: bool) -> Runner:
     build = partial(_build_runner, call, device, backend, tune)
     if not call.destinations:
         return build(())

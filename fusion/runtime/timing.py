@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from frontend.dtypes import is_float8
 from frontend.errors import FusionError
 from fusion.runtime.launcher import CudaLaunch
 from fusion.runtime.plan import Kernel
@@ -58,5 +59,7 @@ def _stand_in(buffer: Buffer, device: torch.device) -> torch.Tensor:
     """Random, as constant data can run faster; from its own generator, so the user's stays put."""
     skipped = buffer.alignment % VECTOR_BYTES // buffer.dtype.itemsize
     values = torch.empty(skipped + buffer.span, dtype=buffer.dtype, device=device)[skipped:]
+    if is_float8(buffer.dtype) or buffer.dtype == torch.uint64:  # which torch cannot draw
+        values = values.view(torch.uint8)
     fill = values.normal_ if values.is_floating_point() or values.is_complex() else values.random_
     return fill(generator=torch.Generator(device))

@@ -98,6 +98,8 @@ def _is_costly(node: Node, cone: _Cone) -> bool:
     if node.dtype == torch.bool:  # its users mostly read what it was compared from anyway
         return False
     members = {each for each, _ in cone}
+    if sum(isinstance(each.op, LibraryCall) for each in members) > 1:
+        return True  # or each layer of a small model would sum its residuals in a kernel of its own
     leaves = (each for each in members if members.isdisjoint(each.operands))
     bytes_read = sum(leaf.numel * leaf.dtype.itemsize for leaf in leaves if leaf.op != Iota())
     steps = sum(each.numel for each, _ in cone)

@@ -153,6 +153,8 @@ class _Drafts:
         later = (at for at in self._by_size[size] if at > earliest and self._has_room(at))
         offers = [earliest, *sorted(later)[:MAX_OFFERS]] if earliest < len(self.groups) else []
         position, group = self._cheapest(write, offers)
+        if first and not offers:
+            group = replace(group, why_cut=f"{value.origin} writes over a finished copy")
         self.groups[position : position + 1] = [group]
         self._writes[position].append(write)
         self._reserved -= 1
