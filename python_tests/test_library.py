@@ -60,6 +60,22 @@ def test_views_of_inputs_and_of_products_cost_no_kernel():
     check(build, inputs, [w[1:5, 2:7] @ (x @ w.T).view(5, 2, 3).transpose(0, 1)])
 
 
+@pytest.mark.parametrize("also", ["nothing", "the product", "another view"])
+def test_a_rearranged_product_is_returned_without_a_copy_unless_two_would_share_it(also):
+    def build(fd, x):
+        product = fd.ops.matmul(x, x)
+        heads = fd.ops.permute(fd.ops.reshape(product, [6, 2, 3]), [1, 0, 2])
+        others = {"the product": [product], "another view": [fd.ops.reshape(product, [36])]}
+        return heads, *others.get(also, [])
+
+    x = whole(6, 6)
+    assert bool(define(build, [x]).explain([x]).kernels) == (also != "nothing")
+    first, *others = run(build, x)
+    for other in others:
+        other.zero_()
+    assert torch.equal(first, (x @ x).view(6, 2, 3).transpose(0, 1))
+
+
 def test_operands_that_are_constant_conjugated_flipped_empty_or_returned():
     def build(fd, x, z, none):
         ones, doubled = fd.ops.full([4, 2], 1, DataType.Float), x * 2

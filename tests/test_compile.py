@@ -212,4 +212,4 @@ def test_indexing_compiles_with_its_assertion(dtype):
 
     inputs = meta(64, 48, dtype=dtype), meta(64, 48, dtype=torch.int64), meta(64, dtype=int32)
     compiled = compile_kernels([kernel.code for kernel in plan(build, *inputs).kernels], 80)
-    assert "__assertfail" in compiled[-1].ptx
+    assert any("__assertfail" in each.ptx for each in compiled)

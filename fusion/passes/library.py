@@ -1,11 +1,12 @@
-"""Decides which operands torch can read where they lie, and has the others stored for it."""
+"""Spares copies around torch's calls: it reads operands where they lie, and so do users."""
 
+from collections import Counter
 from dataclasses import replace
 
 from frontend.builder import Builder
 from frontend.ir import Dims, Graph, LibraryCall, Node, Stored, rewrite
-from fusion.schedule.layout import Layouts, memory_order
-from fusion.schedule.strided import as_strided, view_base
+from fusion.schedule.layout import Layouts, count_distinct, memory_order
+from fusion.schedule.strided import Strided, as_strided, view_base
 from fusion.schedule.visits import must_be_stored
 
 
@@ -21,6 +22,24 @@ def store_library_operands(graph: Graph, layouts: Layouts) -> Graph:
         )
 
     return rewrite(graph, prepared)
+
+
+def return_views_of_results(graph: Graph, layouts: Layouts) -> tuple[Graph, dict[Node, Strided]]:
+    """An output that only rearranges a result of torch's is that result, and a view to take of it.
+
+    No two outputs come to share memory.
+    """
+    bases = Counter(view_base(output.value) for output in graph.outputs)
+    outputs, views = [], {}
+    for output in graph.outputs:
+        base = view_base(node := output.value)
+        is_alone = bases[base] == 1 and output.destination is None and base is not node
+        if isinstance(base.op, LibraryCall) and is_alone and node.numel:
+            view = as_strided(node, layouts.new_buffer(base).strides)
+            if view and count_distinct(view.shape, view.strides) == node.numel == base.numel:
+                output, views[base] = replace(output, value=base), view
+        outputs.append(output)
+    return replace(graph, outputs=tuple(outputs)), views
 
 
 def _readable(build: Builder, name: str, operand: Node, layouts: Layouts) -> Node:

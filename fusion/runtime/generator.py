@@ -10,6 +10,8 @@ _LOCK = threading.Lock()  # two threads must not take the same offset
 def is_capturing(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
+    if torch.cuda.current_device() == device.index:  # switching costs half a launch
+        return torch.cuda.is_current_stream_capturing()
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
 
@@ -19,7 +21,6 @@ def draw(device: torch.device, count: int, is_captured: bool) -> list[int | torc
     if is_captured or device.type != "cuda":
         seed = torch.empty((), dtype=torch.int64, device=device).random_()
         return [seed if is_captured else int(seed), 0]
-    torch.cuda.init()
     generator = torch.cuda.default_generators[device.index]
     with _LOCK:
         offset = generator.get_offset()

@@ -1,6 +1,7 @@
 """A plan: the kernels of one kind of call, and how they read to a person."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from fusion.schedule.cost import bytes_moved
 from fusion.schedule.layout import Buffer
 from fusion.schedule.nest import Nest
 from fusion.schedule.scheduler import LibraryStage
+from fusion.schedule.strided import Strided
 
 if TYPE_CHECKING:
     from fusion.runtime.compiler import CompiledKernel
@@ -50,6 +52,7 @@ class Kernel:
 class Plan:
     steps: list[Kernel | LibraryStage]  # in launch order
     results: tuple[int | Buffer, ...]  # an argument's position, or memory that the call allocates
+    views: Mapping[Buffer, Strided]  # for the results that are returned in another shape
     card: Card
 
     @property

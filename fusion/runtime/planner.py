@@ -8,7 +8,7 @@ from frontend.ir import Graph
 from fusion.codegen.emitter import emit
 from fusion.passes.cheapen import cheapen
 from fusion.passes.decode import decode_inputs
-from fusion.passes.library import store_library_operands
+from fusion.passes.library import return_views_of_results, store_library_operands
 from fusion.passes.nest_folds import nest_folds
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.overwrites import lower_overwrites
@@ -30,7 +30,7 @@ Tuner = Callable[[Schedulable], Tiles]
 def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
     strides = {position: facts.strides for position, facts in call.tensors.items()}
     layouts = Layouts(strides)
-    graph = _lower(call, overlaps, layouts)
+    graph, views = return_views_of_results(_lower(call, overlaps, layouts), layouts)
     arguments = {
         position: Buffer(
             facts.dtype,
@@ -71,7 +71,8 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
     stages = [*defer_unsafe_writes(stages, overlaps, card), *last]
     steps = [make_kernel(s, overlaps, card) if isinstance(s, Stage) else s for s in stages]
     places: list[int | Buffer] = [*range(len(graph.inputs)), *(write.buffer for write in writes)]
-    return Plan(steps, tuple(places[at] for at in graph.returns), card)
+    viewed = {write.buffer: views[write.value] for write in writes if write.value in views}
+    return Plan(steps, tuple(places[at] for at in graph.returns), viewed, card)
 
 
 def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:

@@ -61,6 +61,7 @@ class PlanRunner:
             self._launches.append(
                 (_TorchCall(step, device, positions, places, offsets, dead), None)
             )
+        self._views = [(positions[buffer], view) for buffer, view in plan.views.items()]
         self._results = [positions[at] if isinstance(at, Buffer) else at for at in plan.results]
 
     def __call__(self, arguments: list[Any]) -> list[Tensor]:
@@ -83,6 +84,8 @@ class PlanRunner:
                 launch(tensors, values)
             else:
                 launch([values[at] for at in places])
+        for at, view in self._views:
+            tensors[at] = view.of(tensors[at])
         return [tensors[at] for at in self._results]
 
 

@@ -76,6 +76,9 @@ def random_program(rng, family="exact", length=None, scale=1, xp=jnp, in_place=F
             other_dtype = rng.choice([dtype, dtype, rng.choice(family.DTYPES)])
             add_input(graph, sizes, graph.inexact_dtype or other_dtype)
         latest = _grow(graph, family, first, length)
+        if in_place and family is exact and graph.chance(0.3):  # which is then written in place
+            move = rng.choice([indexing.any_scatter, indexing.any_accumulation])
+            latest = graph.attempt(partial(move, graph, first)) or latest
         outputs = [latest, *(x for x in graph.unused() if x not in graph.inputs)]
         if in_place:
             outputs[0] = graph.attempt(partial(_shaped_like, graph, latest, first)) or latest
