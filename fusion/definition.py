@@ -94,7 +94,8 @@ class FusionDefinition(OlderRecorder):
         check_options(device, backend, False)
         try:
             call = executor.bind(arguments)
-            expected = expect(call, arguments, place(call.device, device, backend)[0])
+            target, _ = place(call.device, device, backend)
+            expected = expect(call, arguments, target, reference_outputs is not None)
         except FusionError as error:
             self._complete(error, arguments)
             raise

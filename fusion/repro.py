@@ -44,13 +44,13 @@ def _like(argument: Any) -> str:
     if kind is Kind.INT and x.dtype != torch.uint64 and has_values:
         low, high = int(x.min()), min(int(x.max()) + 1, 2**63 - 1)
         low, is_sorted = min(low, high - 1), x.ndim == 1 and bool((x[:-1] <= x[1:]).all())
+    in_order = ".sort().values" * is_sorted
     offset = x.data_ptr() % VECTOR_BYTES // x.itemsize
     if x.is_contiguous() and not offset and x.dtype != torch.float8_e8m0fnu:
         bounds = f", low={low}, high={high}" * (kind is Kind.INT)
-        in_order = ".sort().values" * is_sorted
         return f"torch.testing.make_tensor({shape}, dtype={x.dtype}, {device}{bounds}){in_order}"
     count = offset + span(shape, x.stride())
-    flat = f"torch.randint({low}, {high}, ({count},), dtype={x.dtype}, {device})"
+    flat = f"torch.randint({low}, {high}, ({count},), dtype={x.dtype}, {device}){in_order}"
     if kind >= Kind.FLOAT:
         flat = f"torch.randn({count}, dtype={x.dtype}, {device})"
         flat = flat if x.itemsize > 1 else f"torch.randn({count}, {device}).to({x.dtype})"

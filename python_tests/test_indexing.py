@@ -211,6 +211,7 @@ IN_PLACE = {
     "one new position": lambda ops, x, at, new: ops.scatter(x, at, new * 2, 0),
     "from its own old values": lambda ops, x, at, new: ops.scatter(x, at, ops.flip(x, 0), 0),
     "from a fold": lambda ops, x, at, new: ops.scatter(x, at, new - ops.max(new, 1, True), 0),
+    "one row added": lambda ops, x, at, new: ops.index_put_accumulate(x, ops.select(at, 0, 1), new),
     "added": lambda ops, x, at, new: ops.index_put_accumulate(x, ops.select(at, 0, 0), new),
 }
 

@@ -5,7 +5,7 @@ import torch
 
 from fusion import DataType, FusionError
 from fusion.codegen.spellings import SPELLINGS, Spelling
-from python_tests.helpers import FLOATS, KERNELS, define, name_of, random_tensor
+from python_tests.helpers import DEVICE, FLOATS, KERNELS, define, name_of, random_tensor
 
 
 def narrow(fd, y, x):
@@ -94,3 +94,25 @@ def test_an_int_that_rounding_decides_must_still_be_near(monkeypatch):
     monkeypatch.setitem(SPELLINGS, "cast", Spelling("{0}.to({type}) + 2"))
     with pytest.raises(FusionError, match="wrong in 8"):
         fd.validate([x[:, 1:]], backend=KERNELS)
+
+
+def test_a_reference_may_round_elsewhere():
+    a, b = (random_tensor((64, 300), torch.float32) * scale for scale in (100, 0.3))
+    fd = define(lambda fd, a, b: a * b - a, [a, b])
+    assert fd.validate([a, b], [a.double() * b - a], backend=KERNELS)
+
+
+def test_a_tenth_too_much_in_a_narrow_product_fails():
+    x = random_tensor((64, 64), torch.bfloat16)
+    fd = define(lambda fd, x: fd.ops.matmul(x, x), [x])
+    fd.validate([x], [x.double() @ x.double()], backend=KERNELS)
+    with pytest.raises(AssertionError, match="wrong"):
+        fd.validate([x], [x @ x * 1.1], backend=KERNELS)
+
+
+@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+def test_many_equal_terms_in_one_row(backend):
+    terms = torch.full((1000,), 0.1, device=DEVICE)
+    inputs = [terms[:2], terms.long(), terms]
+    fd = define(lambda fd, *operands: fd.ops.index_put_accumulate(*operands), inputs)
+    assert fd.validate(inputs, backend=backend)[0].tolist() == pytest.approx([100.1, 0.1])

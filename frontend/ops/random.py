@@ -32,7 +32,10 @@ class RandomOps(OpFamily):
         build, result = self._builder(op), as_dtype(op, dtype)
         low = build.cast(self._real_scalar(op, "minval", minval), result)
         high = build.cast(self._real_scalar(op, "maxval", maxval), result)
-        _check_order(op, "minval must not be above maxval", low, high)
+        if _known(low) > _known(high):
+            raise FusionError(
+                f"{op}: minval must not be above maxval; got {_known(low)} > {_known(high)}"
+            )
         bits = self._bits(op, self._sizes(op, "shape", shape), result, rng_seed, rng_offset)
         return self._tensor(_uniform(build, bits, low, high))
 
@@ -51,7 +54,8 @@ class RandomOps(OpFamily):
         build, result = self._builder(op), as_dtype(op, dtype)
         centre = build.cast(self._real_scalar(op, "mean", mean), arithmetic_dtype(result))
         spread = build.cast(self._real_scalar(op, "std", std), centre.dtype)
-        _check_order(op, "std must not be below 0", build.constant(0, spread.dtype), spread)
+        if _known(spread) < 0:
+            raise FusionError(f"{op}: std must not be below 0; got {_known(spread)}")
         bits = self._bits(op, self._sizes(op, "shape", shape), result, rng_seed, rng_offset)
         value = build.map("add", centre, build.map("mul", spread, _standard_normal(build, bits)))
         return self._tensor(build.cast(value, result))
@@ -107,10 +111,9 @@ class RandomOps(OpFamily):
         return build.map("random_bits", index, *state, dtype=width)
 
 
-def _check_order(op: str, rule: str, *pair: Node) -> None:
-    known = [node.op.value.real for node in pair if isinstance(node.op, Constant)]
-    if known != sorted(known):
-        raise FusionError(f"{op}: {rule}; got {known[0]} > {known[1]}")
+def _known(node: Node) -> float:
+    """NaN, which breaks no rule of order, unless it is a constant."""
+    return node.op.value.real if isinstance(node.op, Constant) else math.nan
 
 
 def _floats_for(bits: Node) -> tuple[torch.dtype, int]:

@@ -40,25 +40,27 @@ def _lowered(written: Container[Node], node: Node) -> Node:
     base, values, positions = node.operands
     if node.shape[op.dim] < 2**31:
         positions = build.cast(positions, torch.int32)
-    may_be_in_place = base in written and not op.accumulates  # and then leave the rest alone
-    if values.shape == with_size(base.shape, op.dim, 1) and not may_be_in_place:
-        return _by_comparing(build, op, base, values, positions)
+    if values.shape == with_size(base.shape, op.dim, 1):
+        # In place it can leave the rest alone. Otherwise it is elementwise, and so fuses.
+        old = (
+            build.apply(Gather(op.dim), base, positions, dtype=base.dtype)
+            if base in written
+            else base
+        )
+        if op.accumulates:
+            wide = (build.cast(x, arithmetic_dtype(base.dtype)) for x in (old, values))
+            values = build.cast(build.map("add", *wide), base.dtype)
+        if base in written:
+            return replace(node, op=Overwrite(op.dim), operands=(base, values, positions))
+        along = with_size((1,) * len(base.shape), op.dim, base.shape[op.dim])
+        is_hit = build.compare("eq", build.leaf(Iota(), positions.dtype, along), positions)
+        return build.map("where", is_hit, values, base)
     if not op.accumulates:
         return replace(node, operands=(base, values, positions))
     if kind_of(node.dtype) <= Kind.INT:  # atomics take 32 bits or more
         base, values = build.widen(base), build.widen(values)
         return build.cast(build.apply(op, base, values, positions, dtype=base.dtype), node.dtype)
     return _by_sorting(build, base, values, positions)
-
-
-def _by_comparing(build: Builder, op: Overwrite, base: Node, values: Node, positions: Node) -> Node:
-    """With one position in each row it is elementwise, and so fuses on both sides."""
-    along = with_size((1,) * len(base.shape), op.dim, base.shape[op.dim])
-    is_hit = build.compare("eq", build.leaf(Iota(), positions.dtype, along), positions)
-    if op.accumulates:
-        wide = (build.cast(x, arithmetic_dtype(base.dtype)) for x in (base, values))
-        values = build.cast(build.map("add", *wide), base.dtype)
-    return build.map("where", is_hit, values, base)
 
 
 def _by_sorting(build: Builder, base: Node, values: Node, positions: Node) -> Node:

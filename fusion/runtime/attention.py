@@ -21,11 +21,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Results:
     if masks:
         return _masked_attention(query, key, value, masks, dropout, is_causal, scale)
     if _suits_flash(query, key):
-        output, logsumexp, *_, seed, offset, _ = torch.ops.aten._scaled_dot_product_flash_attention(
-            *map(_for_flash, (query, key, value)), dropout, is_causal, scale=scale
-        )
-        state = (seed, offset) if dropout else (None, None)  # or they are left unwritten
-        return _from_flash(output, query), logsumexp.view(query.shape[:-1]), *state
+        return _flash(query, key, value, dropout, is_causal, scale)
     seed = torch.empty(2, dtype=torch.int64, device=query.device).random_() if dropout else None
     shares, logsumexp = _shares(query, key, is_causal, scale)
     output = (shares * _survivors(shares, dropout, seed)) @ value.to(shares.dtype)
@@ -62,6 +58,18 @@ def attention_backward(
     pulls = shares * kept * (grad @ v.mT)
     scores = (pulls - shares * pulls.sum(-1, keepdim=True)) * scale
     return [x.to(query.dtype) for x in (scores @ k, scores.mT @ q, (shares * kept).mT @ grad)]
+
+
+def _flash(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float, is_causal: bool, scale: float
+) -> Results:
+    q, k, v = map(_for_flash, (query, key, value))
+    output, logsumexp, *_, seed, offset, _ = torch._scaled_dot_product_flash_attention(
+        q, k, v, dropout, is_causal, scale=scale
+    )
+    state = (seed, offset) if dropout else (None, None)  # or they are left unwritten
+    logsumexp = logsumexp.view(query.shape[:-1]) if query.ndim > 4 else logsumexp
+    return _from_flash(output, query), logsumexp, *state
 
 
 def _masked_attention(
@@ -118,11 +126,12 @@ def _suits_flash(query: Tensor, key: Tensor) -> bool:
 def _for_flash(x: Tensor) -> Tensor:
     """It takes four dims, and heads of whole 16-byte vectors."""
     missing = -x.shape[-1] % (VECTOR_BYTES // x.itemsize)
-    return aligned(F.pad(x, (0, missing)) if missing else x).flatten(0, -4)
+    x = aligned(F.pad(x, (0, missing)) if missing else x)
+    return x.flatten(0, -4) if x.ndim > 4 else x
 
 
 def _from_flash(x: Tensor, like: Tensor) -> Tensor:
-    return x[..., : like.shape[-1]].view(like.shape)
+    return x if x.shape == like.shape else x[..., : like.shape[-1]].view(like.shape)
 
 
 def aligned(x: Tensor) -> Tensor:

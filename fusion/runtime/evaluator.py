@@ -9,7 +9,7 @@ from torch import Tensor
 
 from frontend.arguments import check_index
 from frontend.builder import identity_of
-from frontend.dtypes import arithmetic_dtype, converted, is_float8
+from frontend.dtypes import WIDEST, converted, is_float8, kind_of
 from frontend.errors import blaming
 from frontend.ir import (
     ArgExtreme,
@@ -181,7 +181,7 @@ def _overwritten(
     if not accumulates:
         bits = order.as_bits(base).scatter(dim, positions.expand_as(values), order.as_bits(values))
         return bits.view(base.dtype)
-    wide = arithmetic_dtype(values.dtype)
+    wide = WIDEST[kind_of(values.dtype)]  # torch adds one term after another
     total = base.to(wide).index_put([positions.flatten()], values.to(wide), accumulate=True)
     return converted(total, values.dtype)
 

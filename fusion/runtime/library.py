@@ -1,7 +1,6 @@
 """The calls that are left to torch. Each takes its tensors, then its options."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -14,13 +13,13 @@ from fusion.runtime.torch_order import sort_keys
 
 
 def call_library(call: LibraryCall, tensors: Sequence[Tensor]) -> Results:
-    """Our dtypes hold under autocast too."""
-    kind = tensors[0].device.type
-    plain = (
-        torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
-    )
-    with torch.no_grad(), plain:
-        results = _CALLS[call.name](*tensors[: len(tensors) - call.waits], *call.options)
+    """Autograd and autocast stay out. Entering either's context costs as much as a launch."""
+    operands = [x.detach() if x.requires_grad else x for x in tensors[: len(tensors) - call.waits]]
+    kind = "cuda" if operands[0].is_cuda else "cpu"
+    if torch.is_autocast_enabled(kind):
+        with torch.autocast(kind, enabled=False):
+            return call_library(call, tensors)
+    results = _CALLS[call.name](*operands, *call.options)
     return [results] if isinstance(results, Tensor) else results
 
 

@@ -1,12 +1,13 @@
 """Runs a plan: allocates, gathers each kernel's arguments, launches."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from frontend.errors import blaming
+from frontend.errors import FusionError
 from fusion.codegen.signature import ScalarPart
 from fusion.runtime.library import call_library
 from fusion.runtime.plan import Kernel, Plan
@@ -101,27 +102,39 @@ class _TorchCall:
         offsets: Mapping[Buffer, int],
         dead: set[Buffer],
     ) -> None:
-        self._stage, self._device = stage, device
-        self._positions, self._places, self._offsets = positions, places, offsets
+        self._call, self._device = stage.call, device
         self._dead = [positions[buffer] for buffer in dead]
+        self._operands = [self._reader(*operand, positions, offsets) for operand in stage.operands]
+        self._results = [(at, x, positions[x], places[x]) for at, x in stage.results.items()]
 
     def __call__(self, tensors: list[Any], values: list[Any]) -> None:
-        for at in self._dead:
-            tensors[at] = None
-        operands = [self._operand(tensors, *operand) for operand in self._stage.operands]
-        with blaming(self._stage.call.statement):
-            results = call_library(self._stage.call, operands)
-        for at, buffer in self._stage.results.items():
-            tensor = tensors[self._positions[buffer]] = self._as_planned(results[at], buffer)
-            values[self._places[buffer]] = tensor.data_ptr()
+        for position in self._dead:
+            tensors[position] = None
+        try:
+            results = call_library(self._call, [read(tensors) for read in self._operands])
+        except FusionError as error:
+            error.statement = self._call.statement
+            raise
+        for at, buffer, position, place in self._results:
+            tensors[position] = tensor = self._as_planned(results[at], buffer)
+            values[place] = tensor.data_ptr()
 
-    def _operand(self, tensors: list[Any], buffer: Buffer, view: Strided) -> Tensor:
+    def _reader(
+        self,
+        buffer: Buffer,
+        view: Strided,
+        positions: Mapping[Buffer, int],
+        offsets: Mapping[Buffer, int],
+    ) -> Callable[[list[Any]], Tensor]:
+        """Makes the operand from a call's tensors, in as few torch ops as it can."""
         if 0 in buffer.shape:
-            return self._new(buffer)
-        if buffer in self._offsets:
-            return view.of(tensors[-1][self._offsets[buffer] :].view(buffer.dtype))
-        tensor = tensors[self._positions[buffer]]
-        return tensor if view == (buffer.shape, buffer.strides, 0) else view.of(tensor)
+            return lambda tensors: self._new(buffer)
+        if buffer in offsets:
+            start = offsets[buffer] // buffer.dtype.itemsize + view.offset
+            return lambda tensors: tensors[-1].view(buffer.dtype).as_strided(*view[:2], start)
+        whole = itemgetter(positions[buffer])
+        is_whole = view == (buffer.shape, buffer.strides, 0)
+        return whole if is_whole else lambda tensors: view.of(whole(tensors))
 
     def _as_planned(self, result: Tensor | None, buffer: Buffer) -> Tensor:
         """Later kernels rely on its strides, which torch does not promise."""

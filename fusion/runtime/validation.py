@@ -20,7 +20,7 @@ from fusion.runtime.evaluator import Evaluator
 from fusion.runtime.generator import draw
 
 NUDGES = ((1, 1), (1, -1), (2, 1), (2, -1))  # two patterns of signs, each taken both ways
-MARGIN = 2  # over the largest spread that they show
+MARGIN = 3  # over the largest spread that they show
 FUNCTION_ULPS = 2
 # A user's reference has errors of its own. nvFuser allows this much in Float and Double, and about
 # five times the root of a sum's length as much for that.
@@ -55,8 +55,8 @@ class Expected:
             dtypes = (x.dtype for x in (result, wanted) if kind_of(x.dtype) >= Kind.FLOAT)
             info = max(map(torch.finfo, dtypes), key=lambda each: each.eps)
             # In some elements the nudges happen to cancel.
-            usual = _typical(spread) + _typical(spread / size) * size
-            bound = MARGIN * (spread + usual) + info.eps * (want.abs() + info.tiny)
+            usual = (_typical(spread / size) * size).clamp(min=_typical(spread))
+            bound = MARGIN * spread.fmax(usual) + info.eps * (want.abs() + info.tiny)
             if reference is not None:
                 cancelled = min(2 * _typical(want), 1 if self.terms == 1 else 5 * self.terms**0.5)
                 bound += max(info.eps, REFERENCE_ERROR) * (want.abs() + cancelled)
@@ -71,10 +71,13 @@ class Expected:
         )
 
 
-def expect(call: Call, arguments: list[Any], device: torch.device) -> list[Expected]:
+def expect(
+    call: Call, arguments: list[Any], device: torch.device, has_references: bool
+) -> list[Expected]:
     """For each result, and then for each input that the call overwrites, in their order.
 
-    It leaves torch's generator where it was, so that the call draws the same numbers.
+    With references every op counts as inexact, since they may round elsewhere. Torch's generator is
+    left where it was, so that the call draws the same numbers.
     """
     graph = (call.with_generator() if call.graph.draws else call).graph
     named = {f"output {at}": value for at, value in enumerate(results_of(graph))}
@@ -86,7 +89,7 @@ def expect(call: Call, arguments: list[Any], device: torch.device) -> list[Expec
     def evaluate(pattern: int, sign: int) -> list[Tensor]:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             state = draw(device, graph.draws, is_captured=False) if graph.draws else []
-            return _Nudged(plain, device, pattern, sign)(arguments + state)
+            return _Nudged(plain, device, pattern, sign, has_references)(arguments + state)
 
     values = evaluate(0, 0)
     spreads = [torch.zeros_like(value, dtype=torch.float64) for value in values]
@@ -104,10 +107,13 @@ def expect(call: Call, arguments: list[Any], device: torch.device) -> list[Expec
 
 
 class _Nudged(Evaluator):
-    def __init__(self, graph: Graph, device: torch.device, pattern: int, sign: int) -> None:
+    def __init__(
+        self, graph: Graph, device: torch.device, pattern: int, sign: int, nudges_all: bool
+    ) -> None:
         super().__init__(graph, device)
         self._sign, self._signs = sign, torch.Generator(device).manual_seed(pattern)
         self._used = {operand for node in graph.nodes for operand in node.operands}
+        self._rounded = () if nudges_all else _ROUND_ONCE
         self._inexact: set[Node] = set()
 
     def _results(
@@ -153,7 +159,9 @@ class _Nudged(Evaluator):
             case Scan(dim, "mul"):
                 return node.shape[dim] ** 0.5 * size
             case LibraryCall() | Quantile():
-                return (size + _typical(size)) * (1 if node.dtype.itemsize < 4 else FUNCTION_ULPS)
+                return (size + _typical(size)) * (
+                    0.25 if node.dtype.itemsize < 4 else FUNCTION_ULPS
+                )
             case Map("cast"):  # a value that is a little off may round the other way
                 rounds = node.dtype.itemsize < node.operands[0].dtype.itemsize
                 return size / 2 if rounds and node in self._inexact and node in self._used else None
@@ -162,7 +170,7 @@ class _Nudged(Evaluator):
             case Map("pow") if node.dtype.is_complex:
                 return FUNCTION_ULPS * size * (1 + (operands[1] * operands[0].log()).abs())
             case Map(name) if name not in _EXACT:
-                is_rounded = name in _ROUND_ONCE and not node.operands[0].dtype.is_complex
+                is_rounded = name in self._rounded and not node.operands[0].dtype.is_complex
                 return None if is_rounded else FUNCTION_ULPS * size
         return None
 
