@@ -144,7 +144,7 @@ def resolve(
     if isinstance(op, Library):
         shapes = [x.shape for x in data[: len(data) - op.call.waits]]
         shape = library_shapes(op.call.name, shapes, values)[op.call.result]
-        return replace(op.call, options=tuple(value or 0 for value in values)), shape
+        return replace(op.call, options=tuple(0 if x is None else x for x in values)), shape
     if isinstance(op, Fraction):
         if values[0] is not None and not 0 <= values[0].real <= 1:
             raise FusionError(f"{origin}: q must be from 0 to 1; got {values[0]}")

@@ -271,6 +271,13 @@ def test_transformer_blocks(dtype):
     fd.validate(inputs, backend=KERNELS)
 
 
+def test_options_reach_torch_with_their_python_types():
+    """Flash attention, which only a GPU runs, takes no int for a flag."""
+    q = normal(torch.float16, (1, 1, 4, 8))[0]
+    (step,) = define(lambda fd, q: fd.ops.sdpfa_fwd(q, q, q), [q]).explain([q]).steps
+    assert list(map(type, step.call.options)) == [float, bool, float]
+
+
 def test_products_over_nothing_are_zeros():
     def build(fd, a, b, ends):
         return fd.ops.matmul(a, b), fd.ops.grouped_mm(a, b, ends)

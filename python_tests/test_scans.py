@@ -101,3 +101,14 @@ def test_a_scan_of_merged_dims_keeps_their_order(rows, layout, schedule):
     x = laid_out(random_tensor((rows, 7, 12), torch.int32), layout)
     expected = scanned(jnp.add, to_jax(x).reshape(rows, -1), 1)
     check(lambda fd, x: fd.ops.cumsum(fd.ops.reshape(x, [rows, -1]), 1), [x], [expected])
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_scan_of_broadcasts_alone(dim, schedule):
+    column, row = random_tensor((70, 1), torch.int64), random_tensor((1, 16), torch.int32)[:, ::2]
+    total = (row + column) * 3
+
+    def build(fd, column, row):
+        return fd.ops.cumsum(scaled := (row + column) * 3, dim), scaled
+
+    check(build, [column, row], [total.cumsum(dim), total])

@@ -213,3 +213,14 @@ def test_indexing_compiles_with_its_assertion(dtype):
     inputs = meta(64, 48, dtype=dtype), meta(64, 48, dtype=torch.int64), meta(64, dtype=int32)
     compiled = compile_kernels([kernel.code for kernel in plan(build, *inputs).kernels], 80)
     assert any("__assertfail" in each.ptx for each in compiled)
+
+
+@pytest.mark.parametrize("shape", [(666, 8), (64, 64)])
+def test_a_scan_of_broadcasts_alone_compiles(shape):
+    def build(fd, column, strided, row):
+        total = (strided + column + row) * 3
+        return fd.ops.cumsum(total, 0), total
+
+    rows, columns = shape
+    inputs = meta(rows, 1), meta(1, 2 * columns, dtype=int32)[:, ::2], meta(1, columns)
+    assert only_kernel(build, *inputs).compile().cubin

@@ -43,7 +43,7 @@ class StepWriter:
         self.body, self.nest = body, nest
         self.address = Addressing(nest, self._index_dtype, self.text, self.signature)
         self.evictions: dict[Access, str] = {}
-        self._same_in_each_row = _same_in_each_row(body, nest)
+        self._at_full_tile = _same_in_each_row(body, nest) | _to_anchor_a_scan(body, nest)
 
     def fills_tile(self, step: Step) -> bool:
         return set(self.nest.tiled) <= set(self.address.loops_of(step.axes))
@@ -145,7 +145,7 @@ class StepWriter:
         """The pointer, the offset, the mask and the eviction policy; "" for those that it lacks."""
         pointer, offset = self.signature.pointer(stem, access.buffer), access.offset
         at = self.address.named(offset) if offset != Linear() else ""
-        if access in self._same_in_each_row:
+        if access in self._at_full_tile:
             at = f"tl.broadcast_to({at}, {[loop.tile for loop in self.nest.tiled]})"
         mask = self.address.mask(offset.axes, access.guards)
         return pointer, at, mask, self.evictions.get(access, "")
@@ -166,6 +166,13 @@ def _same_in_each_row(body: Body, nest: Nest) -> set[Access]:
         for load in loads
         if set(body.kept).isdisjoint(load.offset.axes) and not load.offset.lookups
     }
+
+
+def _to_anchor_a_scan(body: Body, nest: Nest) -> set[Access]:
+    """Triton 3.6 can fail to lay out a scan of which no load fills the tile, so then these do."""
+    loads = {load for sweep in body.sweeps for load in sweep.loads}
+    fills = (all({*loop.axes} & {*x.offset.axes} for loop in nest.tiled) for x in loads)
+    return loads if body.scans and len(nest.tiled) > 1 and not any(fills) else set()
 
 
 def suffixes_of(dtype: torch.dtype) -> tuple[str, ...]:

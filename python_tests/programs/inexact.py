@@ -5,6 +5,7 @@ Each op states how much it can magnify an error, so that every output has a tole
 
 import math
 
+import numpy as np
 import torch
 
 from python_tests.programs import views
@@ -23,7 +24,8 @@ def _count(x, dims):
 
 
 def _mean(array, dims):
-    return array.mean(tuple(dims), keepdims=True)
+    wide = np.longdouble if isinstance(array, np.ndarray) else None  # NumPy adds columns in a row
+    return array.mean(tuple(dims), wide, keepdims=True).astype(array.dtype)
 
 
 def _rstd(centred, dims):
