@@ -120,7 +120,7 @@ POINTWISE = [
     Pointwise("isneginf", 1, jnp.isneginf, REAL),
     Pointwise("signbit", 1, jnp.signbit, REAL, reads_bits=True),
     Pointwise("copysign", 2, references.copysign, INTS + FLOATS, reads_bits=True),
-    Pointwise("nextafter", 2, references.nextafter, FLOATS[2:], kept, reads_bits=True),
+    Pointwise("nextafter", 2, jnp.nextafter, FLOATS[2:], kept, reads_bits=True),
     Pointwise("sign", 1, references.sign, REAL, kept),
     Pointwise("frac", 1, lambda x: x - references.of_floats(jnp.trunc)(x), INTS + FLOATS, kept),
     Pointwise("gcd", 2, references.gcd, INTS),

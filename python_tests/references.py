@@ -90,12 +90,6 @@ def copysign(a, b):
     return jnp.where(b < 0, -abs(a), abs(a)) if is_int(a) else jnp.copysign(a, b)
 
 
-def nextafter(a, b):
-    """JAX would flush the subnormal next to zero on its way out."""
-    with np.errstate(over="ignore"):
-        return np.nextafter(np.asarray(a), np.asarray(b))
-
-
 def gcd(a, b):
     """JAX's never ends on the most negative int."""
     pairs = np.broadcast_arrays(np.asarray(a, object), np.asarray(b, object))
@@ -116,7 +110,7 @@ def erfcinv(x):
 
 
 def lgamma(x):
-    """JAX's own misses even the roots at 1 and 2, so this is from SciPy, which it rests on."""
+    """From SciPy, since JAX's own is less accurate near the roots."""
 
     return jnp.where(jnp.isinf(x), jnp.inf, scipy.special.gammaln(np.asarray(x)))
 
