@@ -47,7 +47,7 @@ def infer_shape(origin: str, op: Primitive, shapes: Sequence[Shape]) -> Shape:
         case Gather(dim):
             return broadcast(origin, [with_size(shapes[0], dim, 1), shapes[1]], shapes)
         case Overwrite(dim):
-            check_within(origin, "index", shapes[1], "arg", shapes[0], dim)
+            check_within(origin, shapes[1], "arg", shapes[0], dim)
             return shapes[0]
         case Top(dims, count=count):
             return with_size(shapes[0], dims[0], count) if dims and count is not None else shapes[0]
@@ -70,12 +70,12 @@ def innermost(dim: int, rank: int) -> Dims:
 
 
 def check_within(
-    origin: str, name: str, shape: Shape, other_name: str, other: Shape, free: int | None
+    origin: str, shape: Shape, other_name: str, other: Shape, free: int | None
 ) -> None:
     for dim, (size, limit) in enumerate(zip(shape, other, strict=True)):
         if dim != free and UNKNOWN != limit < size:
             raise FusionError(
-                f"{origin}: {name} must be no larger than {other_name} in dimension {dim}; "
+                f"{origin}: index must be no larger than {other_name} in dimension {dim}; "
                 f"got shapes {list(shape)} and {list(other)}"
             )
 

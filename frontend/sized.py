@@ -182,7 +182,7 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
             corner = with_size((0,) * len(shape), dim, index % shape[dim])
             return Window(corner, (1,) * len(shape)), with_size(shape, dim, 1)
         case Within(name, whole):
-            check_within(origin, "index", _known(values), name, shape, whole)
+            check_within(origin, _known(values), name, shape, whole)
             sizes = (shape[dim] if dim == whole else n for dim, n in enumerate(_known(values)))
             return Window((0,) * len(shape), (1,) * len(shape)), tuple(sizes)
         case EndsIn(name):

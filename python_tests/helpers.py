@@ -11,6 +11,7 @@ from fusion import DataType, FusionDefinition
 
 DEVICE, KERNELS = ("cuda", "triton") if torch.cuda.is_available() else ("cpu", "interpreter")
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+each_back_end = pytest.mark.parametrize("backend", [KERNELS, "torch"])
 
 BOOL = (torch.bool,)
 INTS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)

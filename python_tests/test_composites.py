@@ -18,12 +18,12 @@ from python_tests.helpers import (
     FLOATS,
     INTS,
     JAX_TYPE,
-    KERNELS,
     LAYOUTS,
     REDUCED,
     assert_matches,
     check,
     define,
+    each_back_end,
     laid_out,
     name_of,
     random_tensor,
@@ -167,7 +167,7 @@ def test_a_normalisation_is_one_kernel(name):
     assert (len(plan.kernels), plan.bytes_moved) == (1, 2 * x.nbytes)
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 @pytest.mark.parametrize(
     ("training", "channels_last"), [(True, False), (True, True), (False, False)]

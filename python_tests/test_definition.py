@@ -25,6 +25,7 @@ from python_tests.helpers import (
     assert_matches,
     check,
     define,
+    each_back_end,
     random_tensor,
     run,
     tensor,
@@ -142,7 +143,7 @@ def test_operators_mean_what_they_do_in_torch(name):
     )
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 def test_result_memory(backend):
     def build(fd, x):
         y = x + 1
@@ -253,7 +254,7 @@ def test_values_stay_within_their_definition_and_its_block():
             fd.execute([])
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [

@@ -12,6 +12,7 @@ from python_tests.helpers import (
     KERNELS,
     assert_matches,
     define,
+    each_back_end,
     name_of,
     run,
     tensor,
@@ -19,7 +20,6 @@ from python_tests.helpers import (
 from python_tests.op_table import POINTWISE, REDUCTIONS, kept
 
 each_float8 = pytest.mark.parametrize("dtype", FLOAT8, ids=name_of)
-each_back_end = pytest.mark.parametrize("backend", [KERNELS, "torch"])
 
 
 def every_value(dtype):

@@ -11,9 +11,9 @@ from python_tests.helpers import (
     DEVICE,
     FLOATS,
     INTS,
-    KERNELS,
     REAL,
     check,
+    each_back_end,
     name_of,
     random_tensor,
     run,
@@ -387,7 +387,7 @@ def test_median_of_nothing(dtype):
     check(lambda fd, x: fd.ops.median(x), [empty(3, 0, dtype=dtype)], [T(value or 0, dtype)])
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 @pytest.mark.parametrize(
     ("op", "dim"), [("amax", None), ("amin", 1), ("aminmax", None), ("median", 1), ("argmax", 1)]
 )
@@ -398,7 +398,7 @@ def test_nothing_to_reduce_is_refused(op, dim, backend):
     assert isinstance(caught.value, IndexError)
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 @pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 def test_median_keeps_a_nans_bits(dtype, backend, schedule):
     x = random_tensor((2, 40), dtype)

@@ -13,6 +13,7 @@ from python_tests.helpers import (
     KERNELS,
     check,
     define,
+    each_back_end,
     needs_gpu,
     random_tensor,
     run,
@@ -81,7 +82,7 @@ def test_a_refused_index_leaves_the_destination_as_it_was(device, backend):
     assert out.eq(1).all()
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 def test_the_host_refuses_what_it_can_tell(backend):
     x = random_tensor((3, 4), torch.float32)
     fd = define(lambda fd, x, at: fd.ops.select(x, at + 1, 0), [x, 0])
@@ -179,7 +180,7 @@ def test_accumulation_repeats_and_keeps_rows_apart(count, schedule):
     assert fd.explain(inputs).library_calls == ["sort"] * (count > 1024) or schedule != "default"
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 @pytest.mark.parametrize("power", [None, 0.0, 1.0, 3.0, torch.inf, -torch.inf])
 def test_max_norm_rescales_the_used_rows_in_place(power, backend):
     weight, at = random_tensor((9, 5), torch.float32), ints([[1, 4], [4, 0], [7, 8]])

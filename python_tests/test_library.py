@@ -18,6 +18,7 @@ from python_tests.helpers import (
     assert_round_trip,
     check,
     define,
+    each_back_end,
     laid_out,
     name_of,
     needs_gpu,
@@ -26,8 +27,6 @@ from python_tests.helpers import (
     to_jax,
     to_numpy,
 )
-
-each_back_end = pytest.mark.parametrize("backend", [KERNELS, "torch"])
 
 
 def whole(*shape):

@@ -22,6 +22,7 @@ from python_tests.helpers import (
     assert_matches,
     check,
     define,
+    each_back_end,
     laid_out,
     name_of,
     random_tensor,
@@ -243,7 +244,7 @@ def test_expanded_rows(length):
         check_bits(lambda fd, x: [*fd.ops.median(x, 1), *fd.ops.topk(x, 3)], [x], expected)
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 @pytest.mark.parametrize(
     ("build", "number", "message"),
     [

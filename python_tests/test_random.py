@@ -16,6 +16,7 @@ from python_tests.helpers import (
     assert_round_trip,
     check,
     define,
+    each_back_end,
     laid_out,
     name_of,
     needs_gpu,
@@ -113,7 +114,7 @@ def test_a_range_wider_than_the_dtype_does_not_overflow():
     assert -3e38 <= x.min() < -2e38 < 2e38 < x.max() < 3e38
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 def test_runs_follow_torchs_seed(backend):
     x = torch.zeros(3, 50, device=DEVICE)
     fd = define(lambda fd, x: [fd.ops.rand_like(x), fd.ops.rand_like(x)], [x])

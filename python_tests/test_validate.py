@@ -5,7 +5,15 @@ import torch
 
 from fusion import DataType, FusionError
 from fusion.codegen.spellings import SPELLINGS, Spelling
-from python_tests.helpers import DEVICE, FLOATS, KERNELS, define, name_of, random_tensor
+from python_tests.helpers import (
+    DEVICE,
+    FLOATS,
+    KERNELS,
+    define,
+    each_back_end,
+    name_of,
+    random_tensor,
+)
 
 
 def narrow(fd, y, x):
@@ -110,7 +118,7 @@ def test_a_tenth_too_much_in_a_narrow_product_fails():
         fd.validate([x], [x @ x * 1.1], backend=KERNELS)
 
 
-@pytest.mark.parametrize("backend", [KERNELS, "torch"])
+@each_back_end
 def test_many_equal_terms_in_one_row(backend):
     terms = torch.full((1000,), 0.1, device=DEVICE)
     inputs = [terms[:2], terms.long(), terms]

@@ -20,6 +20,7 @@ from python_tests.helpers import (
     assert_matches,
     check,
     define,
+    each_back_end,
     laid_out,
     name_of,
     random_number,
@@ -28,7 +29,6 @@ from python_tests.helpers import (
     to_jax,
 )
 
-each_backend = pytest.mark.parametrize("backend", [KERNELS, "torch"])
 SHAPE = (4, 1, 6)
 
 # Of a tensor of `SHAPE`: with our ops, and with JAX's.
@@ -112,7 +112,7 @@ def test_moves_on_both_sides_of_a_reduction(name, schedule):
     check(build, [x], [(reference(to_jax(x).max(3) + 1) - 2).sum(-1)])
 
 
-@each_backend
+@each_back_end
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_pure_views_share_memory_and_cost_no_kernel(layout, backend):
     x = laid_out(random_tensor(SHAPE, torch.float32), layout).requires_grad_()
@@ -123,7 +123,7 @@ def test_pure_views_share_memory_and_cost_no_kernel(layout, backend):
         assert not result.requires_grad
 
 
-@each_backend
+@each_back_end
 def test_views_take_their_places_among_computed_results(backend):
     def build(fd, x):
         turned = fd.ops.permute(x, [1, 0])
@@ -150,7 +150,7 @@ def test_views_of_lazy_conjugates_and_of_0d_cpu_tensors():
     assert run(build, z, z.imag, scale)[2].device.type == DEVICE
 
 
-@each_backend
+@each_back_end
 def test_stride_order_fixes_strides_exactly(backend):
     def build(fd, x):
         fd.add_output(x + 1, [3, 0, 2, 1])
@@ -191,7 +191,7 @@ def test_channels_last_survives_resampling():
         assert_matches(result, wanted)
 
 
-@each_backend
+@each_back_end
 def test_sizes_may_come_from_scalar_inputs(backend):
     def build(fd, x, rows, start, width):
         ops = fd.ops
@@ -231,7 +231,7 @@ def test_only_the_scalars_behind_sizes_are_planned_for():
     assert fd.explain([x, 998, 1]).bytes_moved == 8000
 
 
-@each_backend
+@each_back_end
 def test_expanded_dims_keep_their_size_and_can_be_squeezed(backend):
     with FusionDefinition() as fd:
         x = fd.define_tensor([-1, -1], [True, None])

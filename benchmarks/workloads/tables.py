@@ -195,7 +195,7 @@ LAYERS = [
     layers.causal_softmax((8, 16, 1024, 1024), bfloat16),
     layers.padded_softmax((32, 12, 512, 512), bfloat16),
 ]
-# The same at sizes that nothing was tuned to.
+# The same at other sizes, three of which helped to choose tiles.
 OTHER_LAYERS = [
     layers.cross_entropy((3000, 151936), bfloat16),
     layers.cross_entropy((60000, 1000), float32),

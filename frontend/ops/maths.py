@@ -35,10 +35,6 @@ def _silu(build: Builder, x: Node) -> Node:
     return build.map("mul", x, build.map("sigmoid", x))
 
 
-def _is_nan(build: Builder, x: Node) -> Node:
-    return build.compare("ne", x, x)
-
-
 def is_infinite(build: Builder, x: Node) -> Node:
     if kind_of(x.dtype) <= Kind.INT:
         return build.compare("ne", x, x)
@@ -60,11 +56,11 @@ def _compare_with_infinity(build: Builder, x: Node, comparison: str, join_parts:
 def _is_real(build: Builder, x: Node) -> Node:
     if x.dtype.is_complex:
         return build.compare("eq", build.parts(x)[1], 0)
-    return build.map("bitwise_or", _is_nan(build, x), True)
+    return build.map("bitwise_or", build.is_nan(x), True)
 
 
 def _equals(infinity: float, build: Builder, x: Node) -> Node:
-    return build.compare("eq", x, infinity) if x.dtype.is_floating_point else _is_nan(build, x)
+    return build.compare("eq", x, infinity) if x.dtype.is_floating_point else build.is_nan(x)
 
 
 def _signbit(build: Builder, x: Node) -> Node | None:
@@ -139,7 +135,7 @@ class MathOps(ElementwiseFamily):
     copysign = Pointwise(2, COMMON, REAL_NUMBERS, "`a` with the sign of `b`.", composed=_copysign)
     lerp = Pointwise(3, COMMON, NUMBERS, "`start + weight * (end - start)`.", composed=_lerp)
 
-    isnan = _test(ANY, "Whether some part is NaN.", _is_nan)
+    isnan = _test(ANY, "Whether some part is NaN.", Builder.is_nan)
     isinf = _test(ANY, "Whether some part is infinite.", is_infinite)
     isfinite = _test(ANY, "Whether no part is infinite or NaN.", _is_finite)
     isreal = _test(ANY, "Whether the imaginary part is zero.", _is_real)

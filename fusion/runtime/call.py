@@ -56,7 +56,9 @@ class Call:
         return [x for x in self.graph.nodes if x.op == InRange(is_scalar=True)]
 
     def with_generator(self, seed_device: torch.device | None = None) -> "Call":
-        """With two more arguments, a seed and an offset. The seed is a number or on that device."""
+        """If it draws, with a seed (a number, or on that device) and an offset as arguments."""
+        if not self.graph.draws:
+            return self
         tensors = dict(self.tensors)
         if seed_device:
             seed = TensorFacts((), (), torch.int64, seed_device, 0, False, False, torch.Tensor)

@@ -87,8 +87,7 @@ class Executor:
             card = DEFAULT_CARD
         meetings = find_meetings(arguments, call.spans, call.destinations)
         with _our_fault():
-            drawing = call.with_generator() if call.graph.draws else call
-            return make_plan(drawing, call.overlaps(meetings), card)
+            return make_plan(call.with_generator(), call.overlaps(meetings), card)
 
 
 def _prepare(
@@ -126,9 +125,8 @@ def _drawing(call: Call, device: torch.device, backend: str, tune: bool) -> Runn
     @cache
     def runner(is_captured: bool) -> Runner:
         drawing = call.with_generator(device if is_captured else None)
-        return _runner_for(
-            drawing, device, backend, tune and not is_captured
-        )  # nothing can be timed
+        # Nothing can be timed during a capture.
+        return _runner_for(drawing, device, backend, tune and not is_captured)
 
     def run_with_seed(arguments: list[Any]) -> list[torch.Tensor]:
         is_captured = is_capturing(device)

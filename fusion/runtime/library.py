@@ -24,7 +24,7 @@ def call_library(call: LibraryCall, tensors: Sequence[Tensor]) -> Results:
 
 
 def _grouped_mm(a: Tensor, b: Tensor, offsets: Tensor) -> Results:
-    if offsets.is_cpu:  # on a GPU, torch asserts this
+    if offsets.is_cpu:  # reading them from a GPU would make the host wait
         size = len(a) if b.ndim == 3 else b.shape[-1] if a.ndim == 3 else len(b)
         if (ends := [0, *offsets.tolist(), size]) != sorted(ends):
             raise FusionError(

@@ -43,7 +43,7 @@ class Expected:
 
     def mismatch(self, result: Tensor, reference: Tensor | None = None) -> str:
         """What is wrong with the result, if anything. A reference takes the place of the value."""
-        wanted = self.value if reference is None else reference.detach().to(result.device)
+        wanted = self.value if reference is None else reference.detach()
         if result.shape != wanted.shape:
             return f"{self.name} has shape {list(result.shape)}, and not {list(wanted.shape)}"
         got, want = _wide(result.detach()), _wide(wanted.to(result.device))
@@ -79,7 +79,7 @@ def expect(
     With references every op counts as inexact, since they may round elsewhere. Torch's generator is
     left where it was, so that the call draws the same numbers.
     """
-    graph = (call.with_generator() if call.graph.draws else call).graph
+    graph = call.with_generator().graph
     named = {f"output {at}": value for at, value in enumerate(results_of(graph))}
     written = {output.destination: output.value for output in graph.outputs}
     named |= {f"input {at}": written[at] for at in sorted(call.destinations)}
@@ -101,9 +101,8 @@ def expect(
     lengths += [
         max(x.operands[0].shape) for x in plain.nodes if isinstance(x.op, Scan | LibraryCall)
     ]
-    return [
-        Expected(*each, max([1, *lengths])) for each in zip(named, values, spreads, strict=True)
-    ]
+    terms = max([1, *lengths])
+    return [Expected(*each, terms) for each in zip(named, values, spreads, strict=True)]
 
 
 class _Nudged(Evaluator):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from frontend.ir import InRange, LibraryCall
 from fusion.schedule import heuristics
@@ -23,7 +22,7 @@ from fusion.schedule.split import (
 from fusion.schedule.strided import Strided
 from fusion.schedule.tiles import Tiles, blocks, fitted, overflow, round_up
 from fusion.schedule.visits import Refusal
-from fusion.schedule.work import Streams, Work
+from fusion.schedule.work import Streams, Work, inner_run
 
 
 @dataclass(frozen=True)
@@ -141,10 +140,10 @@ def _in_rows(body: Body) -> Body:
     streams = Streams(body)
     per_row = [s for s in body.steps if s.axes and s.axes.isdisjoint(streams.order[-1:])]
     outer = frozenset[Axis]().union(*(step.axes for step in per_row))
-    row = tuple(takewhile(lambda axis: axis not in outer, reversed(streams.order)))[::-1]
     scatters = any(store.access.offset.lookups for store in body.stores)
     if not outer or streams.across or scatters:
         return body
+    row = inner_run(streams.order, set(streams.order) - outer)
     rows = replace(body, kept=streams.order[: -len(row)], reduced=row)
     length, is_odd = count_points(row), Streams(rows).can_peel
     return rows if heuristics.suits_rows(length, is_odd, len(per_row), len(body.accesses)) else body

@@ -1,6 +1,6 @@
 """What the tiles of a kernel depend on, and how its axes lie in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -123,12 +123,12 @@ class Streams:
 
     @cached_property
     def columns(self) -> tuple[Axis, ...]:
-        return _inner_run(self.order, self.kept) if self.reduced else ()
+        return inner_run(self.order, self.kept) if self.reduced else ()
 
     @cached_property
     def inner(self) -> tuple[Axis, ...]:
         """The reduced axes that lie inside kept ones, if others lie outside."""
-        run = _inner_run(self.order, self.reduced)
+        run = inner_run(self.order, self.reduced)
         return run if len(run) < len(self.reduced) and not self.body.scans else ()
 
     @cached_property
@@ -164,7 +164,7 @@ class Streams:
         selections = [fold for fold in body.folds if fold.selects]
         selected = [max(fold.operands[0].dtype.itemsize, 4) for fold in selections]
         outside = self.order[: len(self.order) - len(self.inner)]
-        inner_columns = _inner_run(outside, self.kept) + self.inner
+        inner_columns = inner_run(outside, self.kept) + self.inner
         is_plain = not (selections or body.scans or body.crossed)
         return Work(
             kept=count_points(self.kept),
@@ -202,7 +202,7 @@ class Streams:
         )
 
 
-def _inner_run(order: Sequence[Axis], among: Sequence[Axis]) -> tuple[Axis, ...]:
+def inner_run(order: Sequence[Axis], among: Container[Axis]) -> tuple[Axis, ...]:
     return tuple(takewhile(among.__contains__, reversed(order)))[::-1]
 
 

@@ -1,6 +1,6 @@
 """Functions that in float32 take fewer instructions than those of the libdevice that Triton ships.
 
-They are as accurate. Their polynomials are least-maximum fits of the relative error.
+Their polynomials are least-maximum fits of the relative error.
 """
 
 import triton
