@@ -5,9 +5,9 @@ A node is its own single result. Nodes never change, and compare by identity.
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 
@@ -41,7 +41,7 @@ class Constant:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    @property
+    @cached_property
     def _key(self) -> Hashable:
         """By text and sign, so that -0.0 differs from 0.0, and a NaN equals one of its sign."""
         return repr(self.value), math.copysign(1, self.value.real)
@@ -82,8 +82,7 @@ class Sized:
         return 1
 
 
-@dataclass(frozen=True)
-class Map:
+class Map(NamedTuple):
     """An elementwise function of operands that broadcast as in NumPy."""
 
     name: str
@@ -327,7 +326,7 @@ Primitive = (
 ) | (Generator | Gather | InRange | Overwrite | Ticket | Scatter | LibraryCall)
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)  # freezing would make a plan a tenth slower
 class Node:
     op: Primitive
     operands: tuple["Node", ...]
@@ -335,6 +334,11 @@ class Node:
     shape: Shape
     origin: str  # the op that the user called
     statement: int | None = None  # which of the definition's calls that was
+
+    def taking(self, operands: tuple["Node", ...]) -> "Node":
+        if operands == self.operands:
+            return self
+        return Node(self.op, operands, self.dtype, self.shape, self.origin, self.statement)
 
     @property
     def numel(self) -> int:
@@ -365,6 +369,13 @@ class Graph:
         """What the outputs depend on, operands first."""
         return tuple(walk(output.value for output in self.outputs))
 
+    def has(self, *primitives: type) -> bool:
+        return not self._primitives.isdisjoint(primitives)
+
+    @cached_property
+    def _primitives(self) -> set[type]:
+        return {type(node.op) for node in self.nodes}
+
 
 class _HasOperands(Protocol):
     @property
@@ -376,19 +387,27 @@ _Vertex = TypeVar("_Vertex", bound=_HasOperands)
 
 def walk(
     roots: Iterable[_Vertex], is_leaf: Callable[[_Vertex], object] | None = None
-) -> Iterator[_Vertex]:
+) -> list[_Vertex]:
     """The roots and what they depend on, operands first, going no further back than a leaf."""
+    order: list[_Vertex] = []
     seen: set[_Vertex] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, operands_done = stack.pop()
-        if operands_done:
-            yield node
-        elif node not in seen:
+    stack: list[tuple[_Vertex, Iterator[_Vertex]]] = []  # each node with its siblings still to come
+    waiting = iter(roots)
+    while True:
+        for node in waiting:
+            if node in seen:
+                continue
             seen.add(node)
-            stack.append((node, True))
-            if not (is_leaf and is_leaf(node)):
-                stack.extend((operand, False) for operand in reversed(node.operands))
+            if node.operands and not (is_leaf and is_leaf(node)):
+                stack.append((node, waiting))
+                waiting = iter(node.operands)
+                break
+            order.append(node)
+        else:
+            if not stack:
+                return order
+            node, waiting = stack.pop()
+            order.append(node)
 
 
 def rewrite(
@@ -400,10 +419,13 @@ def rewrite(
     """
     inputs = graph.inputs if inputs is None else inputs
     new = dict(zip(graph.inputs, map(rule, inputs), strict=True))
+    is_same = tuple(new.values()) == inputs == graph.inputs
     for node in graph.nodes:
         if node not in new:
-            operands = tuple(new[operand] for operand in node.operands)
-            same = operands == node.operands
-            new[node] = rule(node if same else replace(node, operands=operands))
-    outputs = tuple(replace(output, value=new[output.value]) for output in graph.outputs)
-    return replace(graph, inputs=inputs, outputs=outputs)
+            operands = node.operands if is_same else tuple([new[x] for x in node.operands])
+            new[node] = made = rule(node.taking(operands))
+            is_same = is_same and made is node
+    if is_same:
+        return graph  # which knows its nodes
+    outputs = tuple(Output(new[output.value], output.destination) for output in graph.outputs)
+    return Graph(inputs, outputs, graph.returns, graph.draws)

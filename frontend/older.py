@@ -1,5 +1,6 @@
 """The spellings of nvFuser's older frontend. Each turns into a call of today's, and ends here."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, overload
@@ -94,6 +95,7 @@ for _name, _method in {**_REPLACED, "sdpfa_fwd": _attention}.items():
 
 class OlderRecorder(Recorder):
     ops: OlderOps
+    _recording = threading.RLock()  # several threads may make the first call
 
     def __init__(self) -> None:
         super().__init__(OlderOps())
@@ -151,9 +153,11 @@ class OlderRecorder(Recorder):
         super().add_output(output, target)
 
     def _record_definition(self) -> None:
-        if not self._was_entered and type(self).definition is not OlderRecorder.definition:
-            with self:
-                self.definition()
+        if type(self).definition is not OlderRecorder.definition:
+            with self._recording:
+                if not self._was_entered:
+                    with self:
+                        self.definition()
 
 
 def compute_contiguity(sizes: Sequence[int], strides: Sequence[int]) -> list[bool | None]:

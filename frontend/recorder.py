@@ -114,6 +114,7 @@ class Recorder:
         """Declare `size` Int scalar inputs."""
         if as_int("define_vector", "size", size) < 0:
             raise FusionError(f"define_vector: size must not be negative; got {size}")
+        self.ops._check_room("define_vector", size)
         return [self.define_scalar(DataType.Int) for _ in range(size)]
 
     def add_output(self, output: Operand, alias_input: TensorView | None = None) -> None:

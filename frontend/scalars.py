@@ -1,7 +1,7 @@
 """Works out scalars on the host, for the sizes that depend on them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 
@@ -40,7 +40,7 @@ def inputs_behind_sizes(graph: Graph) -> tuple[int, ...]:
     return tuple(node.op.position for node in _arithmetic(sizes) if isinstance(node.op, Input))
 
 
-def _arithmetic(scalars: Iterable[Node]) -> Iterator[Node]:
+def _arithmetic(scalars: Iterable[Node]) -> list[Node]:
     return walk(scalars, is_leaf=lambda node: isinstance(node.op, Size))
 
 

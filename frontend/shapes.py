@@ -82,6 +82,8 @@ def check_within(
 
 def broadcast(origin: str, shapes: Sequence[Shape], shown: Sequence[Shape] = ()) -> Shape:
     """`shown` has the whole shapes, for the error, where only parts of them broadcast."""
+    if len(distinct := {*shapes, ()}) <= 2:
+        return max(distinct, key=len)
     result = []
     for back, sizes in enumerate(zip_longest(*map(reversed, shapes), fillvalue=1), start=1):
         fixed = set(sizes) - {1, UNKNOWN}

@@ -20,6 +20,8 @@ ANY = frozenset(Kind)
 REAL = ANY - {Kind.COMPLEX}
 FLOATS = frozenset({Kind.FLOAT})
 TAKE_UINT64 = ("add_output", "set", "size", "shape", "sdpfa_bwd")
+MAX_STATEMENTS = 50_000
+MAX_RANK = 64  # as in NumPy, and in most ops of torch
 
 
 class OpFamily:
@@ -33,7 +35,15 @@ class OpFamily:
     def _builder(self, op: str) -> Builder:
         if not self._is_recording:
             raise FusionError(f"{op}: a definition records only inside its `with` block")
+        self._check_room(op, 1)
         return Builder(op, len(self._transcript.statements))
+
+    def _check_room(self, op: str, count: int) -> None:
+        if (total := len(self._transcript.statements) + count) > MAX_STATEMENTS:
+            raise FusionError(
+                f"{op}: a definition has at most {MAX_STATEMENTS:,} ops, inputs and outputs; "
+                f"this makes {total:,}. Split it"
+            )
 
     def _value(self, op: str, operand: object, name: str = "each operand") -> Val:
         """A value of this definition; a Python number becomes a constant."""
@@ -105,6 +115,10 @@ class OpFamily:
         return Val(cast("Ops", self), node)
 
     def _tensor(self, node: Node) -> TensorView:
+        if len(node.shape) > MAX_RANK:
+            raise FusionError(
+                f"{node.origin}: a tensor has at most {MAX_RANK} dimensions; got {len(node.shape)}"
+            )
         return TensorView(cast("Ops", self), node)
 
 

@@ -1,6 +1,5 @@
 """The text of loop indices, masks and offsets into memory."""
 
-import math
 from collections.abc import Hashable, Iterable, Iterator
 
 import torch
@@ -14,7 +13,7 @@ from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.tiles import blocks
 
 # Divisors and strides up to this are literals, which saves instructions for each element. Larger
-# ones are arguments, so that a new size compiles nothing.
+# ones are arguments, so that a new size compiles nothing; in a small problem, all are.
 MAX_LITERAL = 16
 
 
@@ -25,6 +24,7 @@ class Addressing:
         self._nest, self._dtype, self._text, self._signature = nest, dtype, text, signature
         self.type = type_name(self._dtype)
         self._widen = ".to(tl.int64)" if self._dtype == torch.int64 else ""
+        self._max_literal = 1 if nest.is_general else MAX_LITERAL
 
     def size(self, loop: Loop) -> str:
         if loop.role is Role.RESIDENT and loop.is_exact:
@@ -127,8 +127,8 @@ class Addressing:
         return " + ".join(terms) or "0"
 
     def number(self, key: Hashable, stem: str, value: int, divisibility: bool = True) -> str:
-        vector = self._nest.vector if divisibility else 1
-        return self._signature.number(key, stem, value, self._dtype, vector)
+        divisor = self._nest.known_divisor(value) if divisibility and value else 1
+        return self._signature.number(key, stem, value, self._dtype, divisor)
 
     def _terms(self, loop: Loop, offset: Linear) -> Iterator[str]:
         """Axes that are dense with one another share a term, so a flat tensor needs no division."""
@@ -151,9 +151,9 @@ class Addressing:
 
     def _divided(self, dividend: str, operator: str, key: Hashable, divisor: int) -> str:
         """A division by an argument takes about 25 instructions, and a multiplication 2."""
-        if divisor <= MAX_LITERAL or self._dtype == torch.int64:
+        if divisor <= self._max_literal or self._dtype == torch.int64:
             return f"{dividend} {operator} {self._factor(key, 'size', divisor)}"
-        run = math.gcd(divisor, self._nest.vector)
+        run = self._nest.known_divisor(divisor)
         shift = 31 + (divisor // run - 1).bit_length()
         inverse = blocks(2**shift, divisor // run) - 2**32  # as the int32 of the same bits
         numbers = {"inverse": inverse, "shift": shift}
@@ -165,7 +165,9 @@ class Addressing:
         return self._text.shared("rest", rest)
 
     def _factor(self, key: Hashable, stem: str, value: int) -> str:
-        return str(value) if abs(value) <= MAX_LITERAL else self.number((stem, key), stem, value)
+        return (
+            str(value) if abs(value) <= self._max_literal else self.number((stem, key), stem, value)
+        )
 
     def _blocks(self, loop: Loop) -> str:
         return self.number((loop, "blocks"), f"{loop.name}_blocks", loop.blocks, False)

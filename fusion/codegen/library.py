@@ -1,8 +1,7 @@
 """Copies the device functions that a kernel calls into its text, so that it stands alone."""
 
-import ast
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 HEADER = """import triton
@@ -10,8 +9,14 @@ import triton.language as tl
 from triton.language.extra import libdevice
 """
 _NAME = re.compile(r"(?<![\w.])\w+")
+# Patterns suffice for formatted code, and parsing it would take a process's first plan 25 ms.
+_FUNCTION = re.compile(r"^@triton\.jit\ndef (\w+)\(.*\n(?:[ )].*\n|\n)+", re.MULTILINE)
+_FOR_READERS = re.compile(
+    r'\n +"""[\s\S]*?"""|\n* +# .*|(?<=\)) -> .*(?=:\n)|: tl\.tensor|: tl\.tuple'
+)
 
 
+@lru_cache(256)  # a new size mostly gives a known text
 def complete_source(kernel: str) -> str:
     functions = _device_functions()
     used: set[str] = set()
@@ -27,16 +32,10 @@ def complete_source(kernel: str) -> str:
 
 @cache
 def _device_functions() -> dict[str, str]:
-    """By name, without the docstrings and annotations that only our readers need."""
+    """By name, without the docstrings, comments and annotations that only our readers need."""
     functions = {}
     for path in sorted((Path(__file__).parent / "device").glob("*.py")):
-        for function in ast.parse(path.read_text(encoding="utf-8")).body:
-            if isinstance(function, ast.FunctionDef):
-                assert function.name not in functions, f"two functions are named {function.name}"
-                function.returns = None
-                del function.body[: bool(ast.get_docstring(function))]
-                functions[function.name] = (
-                    ast.unparse(function).replace(": tl.tensor", "").replace(": tl.tuple", "")
-                    + "\n"
-                )
+        for function in _FUNCTION.finditer(path.read_text(encoding="utf-8")):
+            assert function[1] not in functions, f"two functions are named {function[1]}"
+            functions[function[1]] = _FOR_READERS.sub("", function[0]).rstrip() + "\n"
     return functions

@@ -43,8 +43,8 @@ class RowWriter:
         if loop.role is Role.LOOPED:
             return []
         is_ragged = not loop.is_exact or bool(self._nest.peeled)
-        last = loop.pieces - 1
-        return [self._open_piece("", at, is_ragged and at == last) for at in range(loop.pieces)]
+        whole = loop.whole_pieces if loop.is_padded else loop.pieces - is_ragged
+        return [self._open_piece("", at, at >= whole) for at in range(loop.pieces)]
 
     def write(self, pieces: Sequence[Scope], crossed: Sequence[Folds] = ()) -> None:
         """`crossed` has the column folds of each piece."""
@@ -63,9 +63,8 @@ class RowWriter:
             for fold in apart:
                 write = self._write_if_needed if self._is_worth_a_branch(fold) else self._write_fold
                 write(level, fold, pieces)
-            rest = body.sweep_for(
-                [f for f in sweep.folds if f not in apart], sweep.crossed, sweep.stores
-            )
+            others = [fold for fold in sweep.folds if fold not in apart]
+            rest = body.sweep_for(others, sweep.crossed, sweep.stores) if apart else sweep
             if rest.folds or rest.crossed or rest.stores:
                 self._write_sweep(level, rest, pieces, crossed)
         later = body.tail.stores if body.ranked else ()
@@ -182,10 +181,11 @@ class RowWriter:
                 self._selections.draw_tickets(step, pieces)
         for piece in pieces:
             with self._text.scope(piece):
-                for step in sweep.steps:
+                for step in sweep.steps if scans else ():
                     if step in scans:
                         piece[step] = scans[step].scan()
                     self._steps.compute([step])
+                self._steps.compute(sweep.steps)
         for writer in folds.values():
             writer.add(pieces)
         for piece, writers in zip(pieces, crossed, strict=False):

@@ -36,7 +36,7 @@ class SelectionWriter:
         if self._steps.nest.is_network:
             values = f"taken_apart({_tuple(row)}, {self._axis})"
             return self._text.assign("t", f"of_rank(({rank},) + {values})")
-        arguments = f"{_tuple(row)}, {self._sample(row)}, {rank}, {total}, {self._axis}"
+        arguments = f"{_tuple(row)}, {self._sample(row, pieces)}, {rank}, {total}, {self._axis}"
         return self._text.assign("t", f"value_of_rank({arguments})")
 
     def looped(self, fold: Step, write_sweep: WriteSweep) -> Parts:
@@ -95,9 +95,14 @@ class SelectionWriter:
     def _axis(self) -> int:
         return self._steps.nest.tiled.index(self._loop)
 
-    def _sample(self, row: Sequence[str]) -> str:
+    def _sample(self, row: Sequence[str], pieces: Sequence[Scope]) -> str:
         """Groups of so many tiles that about one place has them all in the row's top quarter."""
         tiles = row if self._loop.is_exact or len(row) < 3 else row[:-1]
+        if self._loop.is_padded:  # where each lane then repeats its last element
+            tiles = [*row[: max(self._loop.whole_pieces, 1)]]
+            for tile, piece in [*zip(row, pieces, strict=True)][len(tiles) :]:
+                (mask,) = piece[self._loop, "mask"]
+                tiles += self._text.assign("t", f"tl.where({mask}, {tile}, {tiles[-1]})")
         groups = clamp(SAMPLED_PLACES // self._loop.tile, 1, max(len(tiles) // 3, 1))
         count = min(groups * max((groups * self._loop.tile).bit_length() // 2, 2), len(tiles))
         spread = [tiles[at * (len(tiles) - 1) // max(count - 1, 1)] for at in range(count)]

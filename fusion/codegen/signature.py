@@ -53,9 +53,9 @@ class Signature:
     def scalar(self, source: ScalarPart, dtype: torch.dtype) -> str:
         return self._add(source, "scalar", signature_type(dtype), 1, source)
 
-    def number(self, key: Hashable, stem: str, value: int, dtype: torch.dtype, vector: int) -> str:
+    def number(self, key: Hashable, stem: str, value: int, dtype: torch.dtype, divisor: int) -> str:
         """`key` is its role and not its value: the text must not change when two sizes coincide."""
-        return self._add(key, stem, signature_type(dtype), min(value & -value, vector) or 1, value)
+        return self._add(key, stem, signature_type(dtype), divisor, value)
 
     def ordered(self) -> tuple[tuple[KernelParameter, ...], tuple[Source, ...]]:
         """Those that change from call to call first, then the numbers that the plan fixes."""

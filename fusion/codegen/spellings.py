@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -121,6 +122,7 @@ SPELLINGS = {
 }
 
 
+@cache
 def type_name(dtype: torch.dtype) -> str:
     return f"tl.{_TYPES[dtype.to_real()][0]}"
 

@@ -63,7 +63,8 @@ class StepWriter:
             elif isinstance(step.op, Placed):
                 known[step] = known[step.operands[0]]
             else:
-                self._look_up(step.op, step.operands)
+                if step.operands and not isinstance(step.op, Map):
+                    self._look_up(step.op, step.operands)
                 known[step] = self.text.assign("t", self._spell(step), suffixes_of(step.dtype))
 
     def wait_for_reads(self, stores: Sequence[Store]) -> None:
@@ -98,13 +99,13 @@ class StepWriter:
 
     def _spell(self, step: Step) -> str:
         match step.op:
-            case Access():
-                return spell_load(step.dtype, *self.locate("in", step.op))
             case Map("random_bits") if shared := self._sharing_counters(step):
                 return shared
             case Map(name):
                 operands = [self.text.known[operand] for operand in step.operands]
                 return spell_map(name, operands, step.operands[-1].dtype, step.dtype)
+            case Access():
+                return spell_load(step.dtype, *self.locate("in", step.op))
             case InRange():
                 index, size, *inside = (self.text.known[operand][0] for operand in step.operands)
                 is_real = " & ".join(filter(None, [self.address.mask(step.axes), *inside]))
@@ -113,7 +114,7 @@ class StepWriter:
                 return spell_constant(value, step.dtype)
             case Parameter(value):
                 key = step.op, step.dtype
-                return self.signature.number(key, "number", value, step.dtype, vector=1)
+                return self.signature.number(key, "number", value, step.dtype, divisor=1)
             case Input(position):
                 return self._scalar_input(position, step.dtype)
             case Linear():
@@ -170,9 +171,11 @@ def _same_in_each_row(body: Body, nest: Nest) -> set[Access]:
 
 def _to_anchor_a_scan(body: Body, nest: Nest) -> set[Access]:
     """Triton 3.6 can fail to lay out a scan of which no load fills the tile, so then these do."""
+    if not body.scans or len(nest.tiled) < 2:
+        return set()
     loads = {load for sweep in body.sweeps for load in sweep.loads}
     fills = (all({*loop.axes} & {*x.offset.axes} for loop in nest.tiled) for x in loads)
-    return loads if body.scans and len(nest.tiled) > 1 and not any(fills) else set()
+    return set() if any(fills) else loads
 
 
 def suffixes_of(dtype: torch.dtype) -> tuple[str, ...]:

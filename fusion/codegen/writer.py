@@ -9,10 +9,26 @@ from fusion.codegen.spellings import Parts
 Scope = dict[Hashable, Parts]
 
 
+class _Scopes(ChainMap[Hashable, Parts]):
+    """The stock lookups take a tenth of a plan's time."""
+
+    def __contains__(self, key: object) -> bool:
+        for scope in self.maps:  # noqa: SIM110
+            if key in scope:
+                return True
+        return False
+
+    def __getitem__(self, key: Hashable) -> Parts:
+        for scope in self.maps:
+            if key in scope:
+                return scope[key]
+        raise KeyError(key)
+
+
 class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.known: ChainMap[Hashable, Parts] = ChainMap()
+        self.known = _Scopes()
         self._stems: Counter[str] = Counter()
         self._depth = 1
 
@@ -21,7 +37,8 @@ class Writer:
 
     def assign(self, stem: str, text: str, suffixes: Sequence[str] = ("",)) -> Parts:
         """Names that no other block uses, so that Triton never merges two of them."""
-        names = tuple(f"{stem}{self._stems[stem]}{suffix}" for suffix in suffixes)
+        name = f"{stem}{self._stems[stem]}"
+        names = tuple([name + suffix for suffix in suffixes])
         self._stems[stem] += 1
         self.update(names, text)
         return names

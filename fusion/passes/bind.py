@@ -57,8 +57,11 @@ def bind_sizes(
     """
 
     def bound(node: Node) -> Node:
-        with blaming(node.statement):
+        try:
             return with_shape(node)
+        except FusionError:
+            with blaming(node.statement):  # which is too slow to enter for each node
+                raise
 
     def with_shape(node: Node) -> Node:
         if isinstance(node.op, InRange):
@@ -73,7 +76,7 @@ def bind_sizes(
         if not node.operands:
             return node
         shape = infer_shape(node.origin, node.op, [operand.shape for operand in node.operands])
-        return replace(node, shape=shape)
+        return Node(node.op, node.operands, node.dtype, shape, node.origin, node.statement)
 
     inputs = (replace(node, shape=shape) for node, shape in zip(graph.inputs, shapes, strict=True))
     return rewrite(graph, bound, tuple(inputs))

@@ -13,16 +13,19 @@ from frontend.ir import Cat, Constant, Graph, Map, Node, Pad, Primitive, Reduce,
 
 _SCALING = {Map(name) for name in ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "where")}
 _NEVER_NEGATIVE = {Map(name) for name in ("exp", "sigmoid", "abs", "sqrt", "rsqrt")}
+_KEEPING_SIGN = {Map("mul"), Map("div")}
+_ADD, _CAST = Map("add"), Map("cast")
 _FAST: dict[Primitive, Primitive] = {
     Map(name): Map(f"{name}_fast") for name in ("exp", "div", "sigmoid", "erfc", "asinh")
 }
 
 
 def cheapen(graph: Graph) -> Graph:
+    if not any(_is_16_bit(output.value) for output in graph.outputs):
+        return graph
     tolerant, new = _tolerant(graph), dict[Node, Node]()
     for node in graph.nodes:
-        operands = tuple(new[operand] for operand in node.operands)
-        new[node] = replace(node, operands=operands) if operands != node.operands else node
+        new[node] = node.taking(tuple(new[operand] for operand in node.operands))
         if node in tolerant and node.dtype == torch.float32:
             new[node] = _cheap(new[node])
     outputs = (replace(output, value=new[output.value]) for output in graph.outputs)
@@ -35,12 +38,12 @@ def _cheap(node: Node) -> Node:
         two = build.constant(2.0, node.dtype)
         sigmoid = build.map("sigmoid_fast", build.map("mul", two, tanh.operands[0]))
         return build.map("mul", two, sigmoid)
-    return replace(node, op=_FAST.get(node.op, node.op))
+    return replace(node, op=_FAST[node.op]) if node.op in _FAST else node
 
 
 def _tanh_beside_one(node: Node) -> Node | None:
     """1 + tanh(u) is 2 * sigmoid(2u), which does not cancel."""
-    for one, other in (node.operands, node.operands[::-1]) if node.op == Map("add") else ():
+    for one, other in (node.operands, node.operands[::-1]) if node.op == _ADD else ():
         is_one = isinstance(one.op, Constant) and one.op.value == 1
         if is_one and other.op == Map("tanh") and other.shape == node.shape:
             return other
@@ -52,7 +55,7 @@ def _tolerant(graph: Graph) -> set[Node]:
     positive = _never_negative(graph)
     exact = {out.value for out in graph.outputs if not _is_16_bit(out.value)}
     for node in reversed(graph.nodes):
-        if node.op == Map("cast"):
+        if node.op == _CAST:
             passes_on = _is_16_bit(node)
         else:
             is_safe_sum = _adds(node) and node in positive
@@ -65,7 +68,7 @@ def _tolerant(graph: Graph) -> set[Node]:
 def _never_negative(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in graph.nodes:
-        keeps_sign = _adds(node) or _moves(node) or node.op in (Map("mul"), Map("div"))
+        keeps_sign = _adds(node) or _moves(node) or node.op in _KEEPING_SIGN
         if (
             node.op in _NEVER_NEGATIVE
             or (isinstance(node.op, Constant) and node.op.value.real >= 0)
@@ -76,11 +79,11 @@ def _never_negative(graph: Graph) -> set[Node]:
 
 
 def _adds(node: Node) -> bool:
-    return node.op == Map("add") or (isinstance(node.op, Reduce) and node.op.combine == "add")
+    return node.op == _ADD or (isinstance(node.op, Reduce) and node.op.combine == "add")
 
 
 def _moves(node: Node) -> bool:
-    return isinstance(node.op, View | Pad | Cat)
+    return isinstance(node.op, (View, Pad, Cat))
 
 
 def _is_16_bit(node: Node) -> bool:

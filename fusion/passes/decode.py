@@ -1,6 +1,6 @@
 """Spells out the steps between what a kernel is handed and the values that users mean."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import replace
 
 from frontend.builder import Builder
@@ -9,9 +9,12 @@ from frontend.ir import Graph, Input, Node, rewrite
 
 
 def decode_inputs(
-    graph: Graph, by_value: Container[int], conjugated: Container[int], negated: Container[int]
+    graph: Graph, by_value: Collection[int], conjugated: Collection[int], negated: Collection[int]
 ) -> Graph:
     """Numbers arrive at Python's width, and torch's lazy conjugates and negatives unresolved."""
+
+    if not (by_value or conjugated or negated):
+        return graph
 
     def as_passed(position: int, node: Node) -> Node:
         if position not in by_value:

@@ -8,6 +8,8 @@ from frontend.ir import Dims, Expand, Fold, Graph, Map, Node, Reduce, Reshape, S
 
 def nest_folds(graph: Graph) -> Graph:
     """sum(softmax(x, 1)) becomes sum(sum(softmax(x, 1), 1)), which reads x once."""
+    if not any(isinstance(x.op, Reduce) and len(x.op.dims) > 1 for x in graph.nodes):
+        return graph
     rows: dict[Node, tuple[Shape, Dims]] = {}  # of the latest fold that a node follows from
 
     def nested(node: Node) -> Node:

@@ -46,7 +46,12 @@ def share_equal_nodes(graph: Graph) -> Graph:
 
 
 def _simplified(node: Node) -> Node:
-    build = Builder(node.origin)
+    if isinstance(node.op, Map):
+        return _simplified_map(node)
+    return _simplified_fold(node) if node.operands else node
+
+
+def _simplified_map(node: Node) -> Node:
     match node.op, node.operands:
         case Map("set"), (operand,):
             return operand
@@ -57,7 +62,13 @@ def _simplified(node: Node) -> Node:
             is_round_trip = source.dtype == node.dtype and between == arithmetic_dtype(node.dtype)
             return source if is_round_trip else node
         case Map("neg"), (Node(Constant(float(value))),):
-            return build.constant(-value, node.dtype, node.shape)
+            return Builder(node.origin).constant(-value, node.dtype, node.shape)
+    return node
+
+
+def _simplified_fold(node: Node) -> Node:
+    build = Builder(node.origin)
+    match node.op, node.operands:
         case Locate() | ArgExtreme() | Top(), _ if node.numel and node.fold_length == 1:
             return build.constant(0, node.dtype, node.shape)
         case Reduce() | Median() | Kth(), (operand,) if node.fold_length == 1:

@@ -105,13 +105,13 @@ class Call:
         changed = {argument for _, argument in overlaps}
         unchanged = {at: facts for at, facts in self.tensors.items() if at not in changed}
         graph, views = split_off_views(self.graph, unchanged)
-        outputs, returns = graph.outputs, graph.returns
-        for position in sorted(set(returns) & changed):
+        for position in sorted(set(graph.returns) & changed):
             if position not in self.destinations:
-                copy = len(graph.inputs) + len(outputs)
-                outputs += (Output(graph.inputs[position]),)
-                returns = tuple(copy if at == position else at for at in returns)
-        return replace(graph, outputs=outputs, returns=returns), views
+                copy = len(graph.inputs) + len(graph.outputs)
+                outputs = (*graph.outputs, Output(graph.inputs[position]))
+                returns = tuple(copy if at == position else at for at in graph.returns)
+                graph = replace(graph, outputs=outputs, returns=returns)
+        return graph, views
 
 
 def bind_call(

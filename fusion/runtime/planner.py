@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from frontend.errors import FusionError
-from frontend.ir import Graph
+from frontend.ir import ArgExtreme, Graph, Kth, LibraryCall, Median, Overwrite, Quantile, Top
 from fusion.codegen.emitter import emit
 from fusion.passes.cheapen import cheapen
 from fusion.passes.decode import decode_inputs
@@ -14,7 +14,9 @@ from fusion.passes.order import lower_order_statistics
 from fusion.passes.overwrites import lower_overwrites
 from fusion.passes.simplify import share_equal_nodes, simplify
 from fusion.runtime.call import Call
+from fusion.runtime.collector import collector_paused
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel, Plan
+from fusion.schedule import classes
 from fusion.schedule.cards import Card
 from fusion.schedule.hazards import Overlaps, defer_unsafe_writes, overwritten_loads
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
@@ -27,7 +29,9 @@ from fusion.schedule.trace import Write
 Tuner = Callable[[Schedulable], Tiles]
 
 
+@collector_paused()
 def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
+    card = replace(card, shares_kernels=classes.is_small(call.graph))
     strides = {position: facts.strides for position, facts in call.tensors.items()}
     layouts = Layouts(strides)
     graph, views = return_views_of_results(_lower(call, overlaps, layouts), layouts)
@@ -66,7 +70,8 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
             stages.append(group)
             continue
         content = group.content
-        first, *rest = content.stages(tuner(content) if tuner and content.can_be_timed else None)
+        tiles = tuner(content) if tuner and content.can_be_timed else None
+        first, *rest = content.stages(tiles) if tiles else content.default_stages
         stages += [replace(first, why_cut=group.why_cut), *rest]
     stages = [*defer_unsafe_writes(stages, overlaps, card), *last]
     steps = [make_kernel(s, overlaps, card) if isinstance(s, Stage) else s for s in stages]
@@ -82,9 +87,14 @@ def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:
         conjugated={position for position, facts in call.tensors.items() if facts.is_conj},
         negated={position for position, facts in call.tensors.items() if facts.is_neg},
     )
-    graph = lower_overwrites(cheapen(nest_folds(simplify(graph))))
-    graph = share_equal_nodes(lower_order_statistics(graph, layouts))
-    return share_equal_nodes(store_library_operands(graph, layouts))
+    graph = cheapen(nest_folds(simplify(graph)))
+    if graph.has(Overwrite):
+        graph = share_equal_nodes(lower_overwrites(graph))
+    if graph.has(Median, Kth, Quantile, Top, ArgExtreme):
+        graph = share_equal_nodes(lower_order_statistics(graph, layouts))
+    if graph.has(LibraryCall):
+        graph = share_equal_nodes(store_library_operands(graph, layouts))
+    return graph
 
 
 def make_kernel(stage: Stage, overlaps: Overlaps, card: Card) -> Kernel:

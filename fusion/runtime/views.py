@@ -25,6 +25,8 @@ def split_off_views(graph: Graph, unchanged: Mapping[int, TensorFacts]) -> tuple
         else:
             moved[position] = first + len(outputs)
             outputs.append(output)
+    if not views:
+        return graph, views
     returns = tuple(moved.get(at, at) for at in graph.returns)
     return replace(graph, outputs=tuple(outputs), returns=returns), views
 

@@ -12,6 +12,7 @@ class Axes:
     def __init__(self) -> None:
         self._scopes: dict[Axis, set[object]] = {}
         self._successors: dict[Axis, tuple[Axis, ...]] = {}  # outermost first
+        self._canonical: dict[Index, Index] = {}  # since the last join or split
         self.looked_up: list[Node] = []  # by the ids of lookups
 
     def lookup(self, positions: Node, index: Index, most: int) -> Linear:
@@ -40,10 +41,12 @@ class Axes:
     def resolve(self, linear: Linear) -> Linear:
         if self._successors.keys().isdisjoint(linear.axes):
             return linear
-        return linear.substituted(lambda axis: flattened(self.current([axis])))
+        return linear.substituted(self._coordinate)
 
     def canonical(self, index: Index) -> Index:
-        return tuple(map(self.resolve, index))
+        if (found := self._canonical.get(index)) is None:
+            found = self._canonical[index] = tuple(map(self.resolve, index))
+        return found
 
     def refine(self, linear: Linear, divisor: int) -> Linear:
         """Split each axis that straddles `divisor`, so that dividing by it takes no `Division`."""
@@ -55,8 +58,7 @@ class Axes:
 
     def unify(self, a: Linear, b: Linear) -> None:
         """Make two coordinates equal from their innermost axes outward, as far as that goes."""
-        while True:
-            a, b = self.resolve(a), self.resolve(b)
+        while (a := self.resolve(a)) != (b := self.resolve(b)):
             ours, theirs = _innermost_unshared(a, b), _innermost_unshared(b, a)
             if not ours or not theirs or a.constant != b.constant or ours[1] != theirs[1]:
                 return
@@ -72,10 +74,16 @@ class Axes:
 
         if count_points(axes) != count_points(targets):
             return False
+        if self.current(axes) == self.current(targets):
+            return True
         self.unify(flattened(unshared(axes, targets)), flattened(unshared(targets, axes)))
         for axis in unshared(axes, targets):
             any(self._join(axis, target) for target in unshared(targets, axes))
         return not unshared(axes, targets)
+
+    def _coordinate(self, axis: Axis) -> Linear:
+        now = self.current([axis])
+        return Linear.of(now[0]) if len(now) == 1 else flattened(now)
 
     def _make(self, extent: int, scopes: set[object]) -> Axis:
         axis = Axis(len(self._scopes), extent)
@@ -90,6 +98,7 @@ class Axes:
             return False
         a, b = sorted((a, b))
         self._successors[b] = (a,)
+        self._canonical.clear()
         self._scopes[a] |= self._scopes[b]
         return True
 
@@ -99,6 +108,7 @@ class Axes:
         scopes = self._scopes[axis] | {axis}
         extents = axis.extent // inner, inner
         self._successors[axis] = tuple(self._make(extent, set(scopes)) for extent in extents)
+        self._canonical.clear()
         return True
 
 

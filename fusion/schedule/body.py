@@ -46,7 +46,7 @@ class Access:
         dims = zip(self.index, self.buffer.shape, self.buffer.strides, strict=True)
         return guards_of((at, size) for at, size, stride in dims if stride)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return min(count_points(self.offset.axes) * self.buffer.dtype.itemsize, self.buffer.nbytes)
 
@@ -106,14 +106,14 @@ Op = (Map | Constant | Parameter | Input | Access | Linear | Inside | InRange | 
 def lookups_in(op: Op) -> tuple[Lookup, ...]:
     """A step with an index that holds lookups has their values as its operands."""
     match op:
-        case Access():
+        case Access() if any(at.lookups for at in op.index):
             return lookups_of([op.offset, *(guard.coordinate for guard in op.guards)])
         case Inside(guards):
             return lookups_of(guard.coordinate for guard in guards)
     return lookups_of([op]) if isinstance(op, Linear) else ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Step:
     """One node at one index. Views have no step: they only change the index."""
 
@@ -146,10 +146,18 @@ class Step:
         return self.operands[:-1] if self.is_skippable else self.operands
 
 
+_NO_AXES = frozenset[Axis]()
+
+
 def make_step(op: Op, dtype: torch.dtype, *operands: Step, origin: str = "") -> Step:
-    axes = frozenset[Axis]().union(*(operand.axes for operand in operands))
-    level = max((operand.level for operand in operands), default=0)
+    axes, level = _NO_AXES, 0
+    for operand in operands:
+        if not operand.axes <= axes:
+            axes = axes | operand.axes if axes else operand.axes
+        level = max(level, operand.level)
     match op:
+        case Map():
+            pass
         case Access():
             axes = frozenset(op.offset.axes)
         case Linear():
@@ -195,8 +203,12 @@ def rewrite_stores(
     """`rule` gets a step and what the earlier ones became. It gives a replacement, or None."""
     new: dict[Step, Step] = {}
     for step in walk(store.value for store in stores):
-        operands = (new[operand] for operand in step.operands)
-        new[step] = rule(step, new) or make_step(step.op, step.dtype, *operands, origin=step.origin)
+        if replacement := rule(step, new):
+            new[step] = replacement
+        elif (operands := tuple(map(new.__getitem__, step.operands))) == step.operands:
+            new[step] = step
+        else:
+            new[step] = make_step(step.op, step.dtype, *operands, origin=step.origin)
     return tuple(replace(store, value=new[store.value]) for store in stores)
 
 
@@ -209,7 +221,7 @@ class Sweep:
     crossed: tuple[Step, ...]
     stores: tuple[Store, ...]
 
-    @property
+    @cached_property
     def loads(self) -> tuple[Access, ...]:
         return loads_of(self.steps)
 
@@ -218,7 +230,7 @@ class Sweep:
         return not (self.stores or self.crossed) and all(fold.is_skippable for fold in self.folds)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Body:
     """Folds and scans run over all the reduced axes, except that `crossed` ones take the kept."""
 
@@ -267,9 +279,11 @@ class Body:
     @cached_property
     def late(self) -> frozenset[Step]:
         """What follows from crossed folds or lies along `ranked`: it comes after the sweeps."""
+        if not (self.crossed or self.ranked):
+            return frozenset()
         late = {*self.crossed, *(s for s in self.steps if not s.axes.isdisjoint(self.ranked))}
         late.update(self._folds_over(self.ranked) if self.ranked else ())
-        for step in self.steps if late else ():
+        for step in self.steps:
             if not late.isdisjoint(step.operands):
                 late.add(step)
         return frozenset(late)
@@ -312,7 +326,10 @@ class Body:
     ) -> Sweep:
         roots = [x for fold in (*folds, *crossed) for x in fold.operands]
         roots += [store.value for store in stores]
-        steps = filter(self.is_swept, walk(roots, lambda step: not self.is_swept(step)))
+        is_outside = frozenset(self.reduced).isdisjoint
+        steps = [
+            s for s in walk(roots, lambda step: is_outside(step.axes)) if not is_outside(s.axes)
+        ]
         return Sweep(tuple(steps), tuple(folds), tuple(crossed), tuple(stores))
 
     def _folds_over(self, axes: Sequence[Axis]) -> tuple[Step, ...]:

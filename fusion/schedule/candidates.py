@@ -6,7 +6,7 @@ from itertools import product
 
 from fusion.schedule import families, selections
 from fusion.schedule.cards import Card
-from fusion.schedule.heuristics import BYTES_AHEAD, choose_tiles
+from fusion.schedule.heuristics import BYTES_AHEAD, choose_tiles, tiles_for_one_size
 from fusion.schedule.tiles import (
     REGISTERS,
     SHARED_BYTES,
@@ -24,7 +24,7 @@ MOST_WORDS_A_THREAD = 160  # of its 255 registers
 
 def candidates(work: Work, card: Card) -> list[Tiles]:
     """The default comes first."""
-    wishes = [choose_tiles(work, card), *_wishes(work, card)]
+    wishes = [choose_tiles(work, card), tiles_for_one_size(work, card), *_wishes(work, card)]
     return list(dict.fromkeys(fitted(work, wish) for wish in wishes))
 
 

@@ -13,6 +13,7 @@ class Card:
     name: str
     capability: int
     multiprocessors: int
+    shares_kernels: bool = False  # with other sizes, as it is told to for a small call
 
 
 CARDS = {

@@ -23,7 +23,7 @@ def cost(stages: Sequence[Stage], card: Card) -> float:
     for stage in stages:
         busy = min(stage.nest.programs, card.multiprocessors)
         memory = bytes_moved(stage.body, stage.nest) / BYTES_A_MICROSECOND
-        total += LAUNCH + max(memory, _arithmetic(stage) / STEPS_A_MICROSECOND) / busy
+        total += LAUNCH + max(memory, arithmetic(stage) / STEPS_A_MICROSECOND) / busy
     return total
 
 
@@ -55,9 +55,10 @@ def _distinct_bytes(loads: Iterable[Access]) -> int:
     return sum(min(total, buffer.nbytes) for buffer, total in totals.items())
 
 
-def _arithmetic(stage: Stage) -> int:
+def arithmetic(stage: Stage) -> int:
     """Looped sweeps repeat steps. Parts share the elements out, so they add none."""
     body, steps = stage.body, stage.body.steps
     if stage.nest.is_looped:
         steps = tuple(step for sweep in body.sweeps for step in sweep.steps)
-    return sum(count_points(step.axes.difference(body.part)) for step in steps)
+    counts = Counter(step.axes for step in steps)
+    return sum(count * count_points(axes.difference(body.part)) for axes, count in counts.items())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -18,8 +19,8 @@ from frontend.ir import (
     Scan,
     View,
     Window,
-    walk,
 )
+from fusion.schedule.code_size import MAX_INSTRUCTIONS, instructions
 from fusion.schedule.cost import is_cheaper_to_store
 from fusion.schedule.strided import view_base
 from fusion.schedule.visits import must_be_stored
@@ -27,28 +28,39 @@ from fusion.schedule.visits import must_be_stored
 # Between cut points. These keep any one value within a kernel's limits, and planning linear.
 MAX_CONE = 96
 MAX_RESHAPES = 3
+MAX_CONE_CODE = MAX_INSTRUCTIONS // 50  # a thread may hold about so many elements of a row
 
-# A node, and the views through which a later one reads it. Each is a step of that one's kernel.
-_Cone = frozenset[tuple[Node, tuple[Node, ...]]]
+# Nodes, each with a number for the views that it is read through. Each pair is a step of a kernel.
+_Members = frozenset[tuple[Node, int]]
 
 
-def cut_points(values: Sequence[Node]) -> list[Node]:
-    """Operands first."""
-    nodes = list(walk(values))
+class _Cone(NamedTuple):
+    """What a value needs, back to the last cut points."""
+
+    members: _Members
+    reshapes: int = 0  # the most on one path
+    instructions: int = 0  # at most
+
+
+def cut_points(nodes: Sequence[Node], values: Sequence[Node]) -> set[Node]:
+    """Among the nodes that these values need, operands first."""
     chosen = _ends_of_folds(nodes)
     for_torch = (x for node in nodes if isinstance(node.op, LibraryCall) for x in node.operands)
     chosen.update(view_base(operand) for operand in for_torch if operand.numel)
     users = Counter(operand for node in nodes for operand in set(node.operands))
     users.update(values)
     cones: dict[Node, _Cone] = {}
+    paths: dict[tuple[int, Node], int] = {}
     for node in nodes:
-        cone = _cone(node, cones)
-        is_deep = any(_count_reshapes(path) >= MAX_RESHAPES for _, path in cone)
-        is_costly = users[node] > 1 and not isinstance(node.op, View) and _is_costly(node, cone)
-        if node.operands and (len(cone) > MAX_CONE or is_deep or is_costly or must_be_stored(node)):
+        members, reshapes, code = cone = _cone(node, [cones[x] for x in node.operands], paths)
+        is_large = len(members) > MAX_CONE or reshapes >= MAX_RESHAPES or code > MAX_CONE_CODE
+        is_shared = users[node] > 1 and not isinstance(node.op, View)
+        if node.operands and (
+            is_large or must_be_stored(node) or (is_shared and _is_costly(node, members))
+        ):
             chosen.add(node)
-        cones[node] = frozenset({(node, ())}) if node in chosen else cone
-    return [node for node in nodes if node in chosen]
+        cones[node] = _Cone(frozenset({(node, 0)})) if node in chosen else cone
+    return chosen
 
 
 def _ends_of_folds(nodes: Sequence[Node]) -> set[Node]:
@@ -58,7 +70,7 @@ def _ends_of_folds(nodes: Sequence[Node]) -> set[Node]:
     chosen: set[Node] = set()
     for node in nodes:
         is_fold = isinstance(node.op, Fold)
-        level[node] = max((level[operand] for operand in node.operands), default=0) + is_fold
+        level[node] = max([0, *map(level.__getitem__, node.operands)]) + is_fold
         sources = [operand for operand in node.operands if operand in small]
         if is_fold or any(source.numel == node.numel for source in sources):
             small.add(node)
@@ -76,11 +88,16 @@ def _picks_from_a_row(node: Node, level: dict[Node, int]) -> bool:
     return level[values] > level[positions] and node.numel < values.numel
 
 
-def _cone(node: Node, cones: dict[Node, _Cone]) -> _Cone:
-    moves = isinstance(node.op, Permute | Window | Pad | Cat | Gather) or _regroups(node)
-    via = (node,) * moves
-    below = {(each, path + via) for operand in node.operands for each, path in cones[operand]}
-    return frozenset({(node, ()), *below})
+def _cone(node: Node, below: Sequence[_Cone], paths: dict[tuple[int, Node], int]) -> _Cone:
+    members: _Members = frozenset().union(*(cone.members for cone in below))
+    regroups = _regroups(node)
+    if regroups or isinstance(node.op, (Permute, Window, Pad, Cat, Gather)):
+        members = frozenset((x, paths.setdefault((at, node), len(paths) + 1)) for x, at in members)
+    members |= {(node, 0)}
+    code = instructions(node) + sum(cone.instructions for cone in below)
+    if code > MAX_CONE_CODE:  # but operands may share some
+        code = sum(instructions(each) for each, _ in members)
+    return _Cone(members, max([0, *(cone.reshapes for cone in below)]) + regroups, code)
 
 
 def _regroups(node: Node) -> bool:
@@ -90,11 +107,7 @@ def _regroups(node: Node) -> bool:
     return before != after
 
 
-def _count_reshapes(path: Sequence[Node]) -> int:
-    return sum(isinstance(view.op, Reshape) for view in path)
-
-
-def _is_costly(node: Node, cone: _Cone) -> bool:
+def _is_costly(node: Node, cone: _Members) -> bool:
     if node.dtype == torch.bool:  # its users mostly read what it was compared from anyway
         return False
     members = {each for each, _ in cone}

@@ -30,7 +30,7 @@ def common_domain(
     """Each write covers all its axes, or those that some fold keeps, or those and the ranked."""
     domains = []
     for visit in visits:
-        if visit.operand_indices and isinstance(visit.node.op, Fold | Scan | Ticket):
+        if visit.operand_indices and isinstance(visit.node.op, (Fold, Scan, Ticket)):
             if isinstance(found := _domain_of(visit, axes), Refusal):
                 return found
             domains.append(found)

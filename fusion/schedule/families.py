@@ -42,9 +42,11 @@ def resident_rows(work: Work, lanes: int, warps: int, peels: bool = False, rows:
     """`lanes` threads share a row, and take `rows` rows each."""
     length = tiled_length(work, peels)
     tile = max(lanes * unit(work, peels), round_up(blocks(length, most_pieces(work.steps))))
-    while not peels and length % (2 * tile) == 0:  # the same layout in less text
-        tile *= 2
     warps = max(warps, lanes // WARP)
+    # The same layout in less text, unless Triton would spread an odd row over more threads.
+    is_free = work.is_aligned or (lanes == WARP * warps and not peels)
+    while is_free and length % (2 * tile) == 0:
+        tile *= 2
     return Tiles(WARP * warps // lanes * rows, tile, warps, blocks(length, tile), peels=peels)
 
 

@@ -1,5 +1,6 @@
 """Keeps writes into users' tensors from changing what other ops read."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -30,17 +31,34 @@ def defer_unsafe_writes(
     """Send each write that could overtake a read to a temporary, and copy it over last."""
     safe: list[Stage | LibraryStage] = []
     copies = []
+    reads: defaultdict[int | None, list[tuple[int, Access]]] = defaultdict(list)  # by destination
+    destinations = defaultdict(list)
+    for destination, argument in overlaps:
+        destinations[argument].append(destination)
+    last_call = -1
+    for position, stage in enumerate(stages):
+        if isinstance(stage, LibraryStage):
+            last_call = position
+            continue
+        for load in stage.body.loads:
+            for destination in destinations[load.buffer.argument]:
+                reads[destination].append((position, load))
     for position, stage in enumerate(stages):
         if isinstance(stage, LibraryStage):  # it writes only new memory
             safe.append(stage)
             continue
         stores = []
         for store in stage.body.stores:
-            if not _is_safe(store, stages[position:], overlaps):
+            if (destination := store.access.buffer.argument) is not None and (
+                position < last_call  # which may run out of memory
+                or not _is_safe(store, position, reads[destination], overlaps)
+            ):
                 store, copy = _redirected(store, card)
                 copies.append(copy)
             stores.append(store)
-        safe.append(replace(stage, body=replace(stage.body, stores=tuple(stores))))
+        if tuple(stores) != stage.body.stores:
+            stage = replace(stage, body=replace(stage.body, stores=tuple(stores)))
+        safe.append(stage)
     return [*safe, *copies]
 
 
@@ -48,21 +66,17 @@ def _pair(store: Store, load: Access) -> tuple[int | None, int | None]:
     return store.access.buffer.argument, load.buffer.argument
 
 
-def _is_safe(store: Store, stages: Sequence[Stage | LibraryStage], overlaps: Overlaps) -> bool:
+def _is_safe(
+    store: Store, position: int, reads: Sequence[tuple[int, Access]], overlaps: Overlaps
+) -> bool:
     """Its memory may be read only by its own kernel, each element where it is also written."""
-    if store.access.buffer.argument is None:
-        return True
-    if any(isinstance(stage, LibraryStage) for stage in stages):  # which may run out of memory
-        return False
     return all(
-        stage is stages[0]
+        reader == position
         and overlaps[_pair(store, load)] == 0
         and load.offset == store.access.offset
         and load.buffer.dtype.itemsize == store.access.buffer.dtype.itemsize
-        for stage in stages
-        if isinstance(stage, Stage)
-        for load in stage.body.loads
-        if _pair(store, load) in overlaps
+        for reader, load in reads
+        if reader >= position
     )
 
 

@@ -7,13 +7,17 @@ from dataclasses import replace
 
 from fusion.schedule import families
 from fusion.schedule.cards import Card
+from fusion.schedule.classes import size_class
 from fusion.schedule.selections import selection_tiles
 from fusion.schedule.tiles import (
+    LONGEST_RESIDENT,
     RESIDENT_WORDS,
+    SMALL,
     WARP,
     Tiles,
     blocks,
     clamp,
+    fitted,
     round_up,
 )
 from fusion.schedule.work import Work
@@ -24,10 +28,6 @@ LINE = 128  # bytes, of the cache
 TRANSPOSE_TILE = 64
 # On each multiprocessor. aminmax of all 9001x7001 bfloat16: 33 with 32, 42 with 16.
 WARPS_IN_FLIGHT = 32
-# Longer rows leave one program on a multiprocessor, whose loads and stores then take turns.
-# Layer norm of 2048x20001 bfloat16: 94 resident, 75 looped.
-LONGEST_RESIDENT = 16384
-SMALL = 2**19  # elements, up to which one launch is faster than two; not swept
 # A merge costs about as much as so many steps of a loop, each of which waits for its loads.
 STEPS_WORTH_A_SPLIT = 4
 # On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60
@@ -37,6 +37,16 @@ UNROLLED_REDUCTION = 16
 
 
 def choose_tiles(work: Work, card: Card) -> Tiles:
+    if not card.shares_kernels:
+        return tiles_for_one_size(work, card)
+    like, reach, shortest = size_class(work)
+    tiles = fitted(like, tiles_for_one_size(like, card))
+    # A peeled row leaves up to two vectors to its rim.
+    whole = max(shortest - 2 * work.vector * tiles.peels, 0) // tiles.reduced
+    return replace(tiles, reach=reach, whole_pieces=min(whole, tiles.pieces - 1))
+
+
+def tiles_for_one_size(work: Work, card: Card) -> Tiles:
     if work.reduced == 1:
         return _transposed(work) if work.across > 1 else _pointwise(work)
     if work.crossed:

@@ -3,8 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 
@@ -34,19 +33,21 @@ class Lookup(NamedTuple):
 Atom = Axis | Division | Lookup
 
 
-@dataclass(frozen=True)
-class Linear:
-    """Atoms times coefficients, plus a constant: a coordinate, or an offset in memory."""
-
+class _Sum(NamedTuple):  # a tuple, since planning hashes and compares these all the time
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
 
+
+class Linear(_Sum):
+    """Atoms times coefficients, plus a constant: a coordinate, or an offset in memory."""
+
     @staticmethod
+    @lru_cache(256)  # so that equal ones share what they have worked out
     def of(atom: Atom) -> "Linear":
         return Linear(((atom, 1),))
 
-    def __add__(self, constant: int) -> "Linear":
-        return Linear(self.terms, self.constant + constant)
+    def __add__(self, constant: int) -> "Linear":  # type: ignore[override]
+        return Linear(self.terms, self.constant + constant) if constant else self
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -77,7 +78,7 @@ class Linear:
     def stride(self, axis: Axis) -> int:
         """How far the first step along `axis` moves it."""
         if not self.divisions:
-            return abs(self.coefficients([axis])[0])
+            return abs(dict(self.terms).get(axis, 0))
         before = self.substituted(lambda _: ZERO)
         after = self.substituted(lambda each: ZERO + (each == axis))
         return abs(after.constant - before.constant)
@@ -121,7 +122,7 @@ def lookups_of(index: Iterable[Linear]) -> tuple[Lookup, ...]:
 
 
 def count_points(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+    return math.prod([axis.extent for axis in axes])
 
 
 def row_major(index: Sequence[Linear], shape: Sequence[int]) -> Linear:
@@ -134,6 +135,11 @@ def flattened(axes: Sequence[Axis]) -> Linear:
 
 def offset_of(index: Sequence[Linear], strides: Sequence[int]) -> Linear:
     """A quotient and its remainder that lie dense in memory become their dividend again."""
+    return _weighted_sum(tuple(index), tuple(strides))
+
+
+@lru_cache(256)  # a plan asks for the same few many times
+def _weighted_sum(index: Index, strides: tuple[int, ...]) -> Linear:
     total: defaultdict[Atom, int] = defaultdict(int)
     constant = 0
     pending = list(zip(index, strides, strict=True))

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ class Buffer:
     def span(self) -> int:
         return span(self.shape, self.strides)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """Of its distinct elements."""
         return count_distinct(self.shape, self.strides) * self.dtype.itemsize
@@ -138,9 +139,13 @@ class Layouts:
                 return self._preferred[node.operands[0]]
             case Permute(dims):
                 return shape, tuple(self._strides(node.operands[0])[dim] for dim in dims)
+        if not shape:
+            return (), ()
+        for operand in (x for x in node.operands if x.shape == shape):
+            preferred = self._preferred[operand]
+            is_whole = preferred[0] == shape and all(preferred[1])
+            if is_whole or count_distinct(shape, self._reaches(operand)) == node.numel:
+                return preferred
         given = [(0,) * (rank - len(x.shape)) + self._reaches(x) for x in node.operands]
-        for operand, strides in zip(node.operands, given, strict=True):
-            if operand.shape == shape and count_distinct(shape, strides) == node.numel:
-                return self._preferred[operand]
         dense = dense_strides(shape, memory_order(shape, given or [(0,) * rank]))
         return shape, tuple(step * any(steps) for step, *steps in zip(dense, *given, strict=True))

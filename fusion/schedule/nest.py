@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 
 from fusion.schedule.indexing import Axis, Linear, count_points
 from fusion.schedule.tiles import blocks
@@ -23,6 +24,8 @@ class Loop:
     tile: int
     role: Role
     pieces: int = 1
+    is_padded: bool = False  # the text must serve shorter extents too,
+    whole_pieces: int = 0  # down to so many tiles
 
     @property
     def extent(self) -> int:
@@ -38,7 +41,7 @@ class Loop:
 
     @property
     def is_exact(self) -> bool:
-        return self.extent % self.step == 0
+        return self.extent % self.step == 0 and not self.is_padded
 
     def __str__(self) -> str:
         pieces = f"{self.pieces} x " if self.pieces > 1 else ""
@@ -61,6 +64,14 @@ class Nest:
     ranked: Loop | None = None  # `k`, over the results of a sort. It then takes the place of `r`.
     is_network: bool = False  # each thread selects from a row of its own
     first_sweep: int = 0  # how many sweeps over the same rows earlier kernels made
+    # For kernels that serve many sizes: whether all sizes are arguments, and if not all powers of
+    # two up to `vector`, the divisors of sizes and strides that the compiler is told of.
+    is_general: bool = False
+    divisors: tuple[int, ...] = ()
+
+    def known_divisor(self, number: int) -> int:
+        largest = math.gcd(number, self.vector)
+        return max(each for each in self.divisors or [largest] if each <= largest)
 
     def named(self, name: str) -> Loop | None:
         return next((loop for loop in self.loops if loop.name == name), None)
@@ -73,7 +84,7 @@ class Nest:
     def programs(self) -> int:
         return math.prod(loop.blocks for loop in self.grid)
 
-    @property
+    @cached_property
     def reduction(self) -> Loop | None:
         return self.named("r") or self.named("k")
 
@@ -86,7 +97,7 @@ class Nest:
     def is_looped(self) -> bool:
         return bool(self.reduction and self.reduction.role is Role.LOOPED)
 
-    @property
+    @cached_property
     def tiled(self) -> tuple[Loop, ...]:
         """One for each dim of the kernel's tile. The index of any other loop is a scalar."""
         return tuple(loop for loop in self.loops if loop.tile > 1)

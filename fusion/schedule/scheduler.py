@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from frontend.ir import InRange, LibraryCall
 from fusion.schedule import heuristics
 from fusion.schedule.body import Body, lookups_in
 from fusion.schedule.cards import Card
 from fusion.schedule.indexing import Axis, count_points
-from fusion.schedule.layout import Buffer, count_distinct
+from fusion.schedule.layout import VECTOR_BYTES, Buffer, count_distinct
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
 from fusion.schedule.split import (
@@ -20,9 +21,9 @@ from fusion.schedule.split import (
     with_counters,
 )
 from fusion.schedule.strided import Strided
-from fusion.schedule.tiles import Tiles, blocks, fitted, overflow, round_up
+from fusion.schedule.tiles import Reach, Tiles, blocks, fitted, overflow, round_up
 from fusion.schedule.visits import Refusal
-from fusion.schedule.work import Streams, Work, inner_run
+from fusion.schedule.work import Work, inner_run, streams_of
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Schedulable:
         is_steered = any(fold.kind == "rank" or fold.is_skippable for fold in body.folds)
         return not (looks_up or (is_steered and any(scratch)))
 
+    @cached_property
+    def default_stages(self) -> list[Stage]:
+        return self.stages()
+
     def stages(self, tiles: Tiles | None = None) -> list[Stage]:
         work = self.work
         tiles = fitted(work, tiles or heuristics.choose_tiles(work, self.card))
@@ -89,7 +94,7 @@ class Schedulable:
         return [*self._unsplit(clearing), first, *rest]
 
     def _unsplit(self, body: Body) -> list[Stage]:
-        work = replace(Streams(body).work(body), can_split=False, inner=1)
+        work = replace(streams_of(body).work(body), can_split=False, inner=1)
         return Schedulable(body, body, work, self.card).stages()
 
     def _launches(self, body: Body, tiles: Tiles, role: Role) -> list[Stage]:
@@ -108,7 +113,7 @@ class Schedulable:
 
 
 def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refusal:
-    if body.crossed and Streams(body).columns:
+    if body.crossed and streams_of(body).columns:
         body = replace(body, kept=body.reduced, reduced=body.kept)
     if body.ranked and not any(fold.kind == "top" for fold in body.folds):
         return Refusal("a slice of a cat leaves a sort unused")
@@ -122,7 +127,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
         names = " and ".join(fold.origin for fold in body.folds[:1] + body.crossed[:1])
         return Refusal(f"{names} run over different axes, and one needs the other's result")
     online = fold_online(body)
-    work = Streams(body).work(online)
+    work = streams_of(body).work(online)
     if limited and (reason := overflow(work)):
         return Refusal(reason)
     if limited and work.is_backup and not _only_backs_up(body):
@@ -137,7 +142,7 @@ def _in_rows(body: Body) -> Body:
 
     It does so for each vector, and for each element if vectors straddle rows of an odd length.
     """
-    streams = Streams(body)
+    streams = streams_of(body)
     per_row = [s for s in body.steps if s.axes and s.axes.isdisjoint(streams.order[-1:])]
     outer = frozenset[Axis]().union(*(step.axes for step in per_row))
     scatters = any(store.access.offset.lookups for store in body.stores)
@@ -145,7 +150,7 @@ def _in_rows(body: Body) -> Body:
         return body
     row = inner_run(streams.order, set(streams.order) - outer)
     rows = replace(body, kept=streams.order[: -len(row)], reduced=row)
-    length, is_odd = count_points(row), Streams(rows).can_peel
+    length, is_odd = count_points(row), streams_of(rows).can_peel
     return rows if heuristics.suits_rows(length, is_odd, len(per_row), len(body.accesses)) else body
 
 
@@ -175,7 +180,7 @@ def _are_columns_last(body: Body) -> bool:
             is_refused = step.is_fold or needs_a_row or not kept.isdisjoint(step.axes)
         if is_refused:
             return False
-    return not (body.crossed and (body.scans or body.tickets or Streams(body).columns))
+    return not (body.crossed and (body.scans or body.tickets or streams_of(body).columns))
 
 
 def _why_split(work: Work, tiles: Tiles) -> str:
@@ -193,7 +198,7 @@ def _why_split(work: Work, tiles: Tiles) -> str:
 
 
 def _split(body: Body, tiles: Tiles) -> Iterable[tuple[Body, bool]]:
-    streams, part = Streams(body), part_axis(tiles.parts)
+    streams, part = streams_of(body), part_axis(tiles.parts)
     if body.crossed:
         return split_crossed(body, Split((), part, streams.reduced))
     deferred = streams.inner if tiles.defers else ()
@@ -205,17 +210,24 @@ def _split(body: Body, tiles: Tiles) -> Iterable[tuple[Body, bool]]:
 
 
 def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
-    streams = Streams(body)
+    streams = streams_of(body)
     if streams.across:
         rest = tuple(axis for axis in streams.order if axis != streams.across)
         across = Loop("y", (streams.across,), tiles.reduced, Role.GRID)
         loops = [across, Loop("x", rest, tiles.kept, Role.GRID)]
     else:
         rows = Loop("x", streams.kept, tiles.kept, Role.LOOPED if body.crossed else Role.GRID)
-        within = Loop("r", streams.reduced, tiles.reduced, role, tiles.pieces)
+        padding = tiles.reach >= Reach.LENGTHS, tiles.whole_pieces
+        within = Loop("r", streams.reduced, tiles.reduced, role, tiles.pieces, *padding)
         inner = [within, rows] if streams.columns else [rows, within]
         loops = [Loop("part", body.part, 1, Role.GRID), *inner]
     ranked = Loop("k", body.ranked, round_up(count_points(body.ranked)), Role.RESIDENT)
+    divisors: tuple[int, ...] = ()
+    if tiles.reach is Reach.ALIGNMENTS:
+        divisors = (1,)
+    elif tiles.reach and len(body.reduced) == 1 and not tiles.defers:
+        # Odd rows are tiled for narrow accesses or peeled, and gain little by lesser divisors.
+        divisors = (1, VECTOR_BYTES // streams.widest.buffer.dtype.itemsize, streams.vector)
     return Nest(
         tuple(loop for loop in loops if loop.axes),
         tiles.warps,
@@ -226,4 +238,6 @@ def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
         tiles.registers,
         ranked if body.ranked else None,
         tiles.is_network,
+        is_general=bool(tiles.reach),
+        divisors=divisors,
     )

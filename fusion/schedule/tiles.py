@@ -1,6 +1,7 @@
 """A schedule's free choices, as plain data, and the limits on them."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from fusion.schedule.work import Work
 
@@ -14,6 +15,19 @@ LONGEST_NETWORK = 64
 FEW_SELECTED = 2**20  # elements, up to which time is latency and not bytes; not swept
 # For rows that are loaded ahead, and for transposing. The smallest cards have 99 KB.
 SHARED_BYTES = 88 * 1024
+# Longer rows leave one program on a multiprocessor, whose loads and stores then take turns.
+# Layer norm of 2048x20001 bfloat16 on an H200: 94 µs resident, 75 looped.
+LONGEST_RESIDENT = 16384
+SMALL = 2**19  # elements, up to which one launch is faster than two; not swept
+
+
+class Reach(IntEnum):
+    """What one kernel's text serves. Each serves all that the one before does."""
+
+    ONE_SIZE = 0  # and such others as happen to give the same text
+    BATCHES = 1  # any count of rows: tiles are not cut down to it, and no small size is a literal
+    LENGTHS = 2  # shorter rows too: tiles past the `whole_pieces` have masks
+    ALIGNMENTS = 3  # any strides too: no access is wide
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,8 @@ class Tiles:
     registers: int = 0
     is_scalar: bool = False  # without wide accesses, so that each thread has a column of its own
     is_network: bool = False  # each thread selects from a row of its own
+    reach: Reach = Reach.ONE_SIZE
+    whole_pieces: int = 0  # that even the shortest row within its reach fills
 
     def is_resident(self, work: Work) -> bool:
         is_whole = self.reduced * self.pieces >= tiled_length(work, self.peels)
@@ -42,6 +58,8 @@ class Tiles:
 
 def fitted(work: Work, wish: Tiles) -> Tiles:
     """The nearest tiles that this work can run with."""
+    if wish.reach:  # fitted to a class of sizes, which only the count of programs may depart from
+        return replace(wish, parts=_parts(work.deferred() if wish.defers else work, wish))
     if work.reduced == 1:
         return Tiles(wish.kept, min(wish.reduced, round_up(work.across)), wish.warps)
     defers = wish.defers and work.inner > 1
@@ -51,7 +69,7 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
         tile = max(tile, 2)
     whole = blocks(work.reduced, tile)
     if work.crossed:
-        parts = min(wish.parts, blocks(work.kept, kept))
+        parts = _parts(work, replace(wish, kept=kept))
         step = max(kept * work.row_bytes * tile * whole // work.reduced, 1)
         ahead = SHARED_BYTES // step
         return Tiles(kept, tile, wish.warps, whole, parts, stages=min(wish.stages, 1 + ahead))
@@ -62,12 +80,19 @@ def fitted(work: Work, wish: Tiles) -> Tiles:
         )
     peels = wish.peels and work.can_peel and tile >= work.vector
     pieces = min(wish.pieces, blocks(tiled_length(work, peels), tile))
-    steps = blocks(work.reduced, tile * pieces)
-    parts = blocks(steps, blocks(steps, wish.parts if work.can_split else 1))  # none is empty
+    parts = _parts(work, replace(wish, reduced=tile, pieces=pieces))
     registers = min(wish.registers, REGISTERS // (WARP * wish.warps), MOST_REGISTERS_A_THREAD)
     tiles = Tiles(kept, tile, wish.warps, pieces, parts, peels, defers, registers=registers)
     # Rows that are peeled differ in length, so they cannot share a loop.
     return replace(tiles, peels=False) if kept > 1 and not tiles.is_resident(work) else tiles
+
+
+def _parts(work: Work, wish: Tiles) -> int:
+    """None is empty."""
+    if work.crossed:
+        return min(wish.parts, blocks(work.kept, wish.kept))
+    steps = blocks(work.reduced, wish.reduced * wish.pieces)
+    return blocks(steps, blocks(steps, wish.parts if work.can_split else 1))
 
 
 def overflow(work: Work) -> str:

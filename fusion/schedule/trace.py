@@ -82,7 +82,7 @@ def trace(writes: Sequence[Write], buffer_of: BufferOf, limited: bool = True) ->
     kept, reduced, ranked = map(axes.current, (domain.kept, domain.reduced, domain.ranked))
     body = Body(tuple(stores), kept, reduced, ranked=ranked)
     if limited and len(body.accesses) > MAX_ACCESSES:
-        return Refusal(f"a kernel has at most {MAX_ACCESSES} loads and stores")
+        return Refusal(f"a kernel has at most {MAX_ACCESSES} loads and stores", is_full=True)
     return body
 
 
@@ -102,12 +102,14 @@ class _Steps:
         for visit in visits:  # later joins have made some equal
             visit.index = axes.canonical(visit.index)
             first = self._visits.setdefault((visit.node, visit.index), visit)
-            self._visits |= {(visit.node, alias): first for alias in visit.aliases}
+            for alias in visit.aliases:
+                self._visits[visit.node, alias] = first
         distinct = dict.fromkeys(self._visits.values())
         for visit in distinct:
             places = [*zip(visit.node.operands, visit.operand_indices, strict=False)]
-            places += [(axes.looked_up[each.id], each.at) for each in lookups_of(visit.index)]
-            visit.operands = tuple(self._visits[place] for place in places)
+            if axes.looked_up:
+                places += [(axes.looked_up[each.id], each.at) for each in lookups_of(visit.index)]
+            visit.operands = tuple(map(self._visits.__getitem__, places))
         for visit in walk(distinct):
             if buffer := buffer_of(visit.node):
                 self._steps[visit] = self._indexed(Access(buffer, visit.index), visit.node.dtype)
@@ -118,9 +120,9 @@ class _Steps:
         return self._steps[self._visits[node, index]]
 
     def _make(self, op: Op, dtype: torch.dtype, *operands: Step, origin: str = "") -> Step:
-        if (key := (op, dtype, operands)) not in self._made:
-            self._made[key] = make_step(op, dtype, *operands, origin=origin)
-        return self._made[key]
+        if not (step := self._made.get(key := (op, dtype, operands))):
+            step = self._made[key] = make_step(op, dtype, *operands, origin=origin)
+        return step
 
     def _indexed(self, op: Op, dtype: torch.dtype) -> Step:
         values = (self.at(self._axes.looked_up[each.id], each.at) for each in lookups_in(op))
@@ -130,6 +132,8 @@ class _Steps:
         node, index, origin = visit.node, visit.index, visit.node.origin
         operands = [self._steps[operand] for operand in visit.operands[: len(node.operands)]]
         match node.op:
+            case Map() | Constant() | Parameter() | Input():
+                return self._make(node.op, node.dtype, *operands, origin=origin)
             case View() | Gather():
                 return operands[0]
             case Iota():
@@ -164,8 +168,6 @@ class _Steps:
                 )
                 dtype = node.dtype if isinstance(node.op, Top) else operands[0].dtype
                 return components(self._make(fold, dtype, *operands, origin=origin))[-1]
-            case Map() | Constant() | Parameter() | Input():
-                return self._make(node.op, node.dtype, *operands, origin=origin)
         raise AssertionError(f"{node.op} should have been lowered")
 
 

@@ -2,15 +2,19 @@
 
 from itertools import accumulate
 
-from frontend.ir import Cat, Fold, Gather, Node, Pad, Permute, Reshape, Shape, Window
+from frontend.ir import Cat, Fold, Gather, Map, Node, Pad, Permute, Reshape, Shape, Window
 from fusion.schedule.axes import Axes
 from fusion.schedule.indexing import ZERO, Guard, Index, divide, guards_of, offset_of, row_major
 
 
 def operand_indices(node: Node, index: Index, axes: Axes) -> list[Index]:
     """Under a pad or a cat an index can leave its operand. A fold runs over new axes."""
-    shape = node.operands[0].shape if node.operands else ()
+    if not node.operands:
+        return []
+    shape = node.operands[0].shape
     match node.op:
+        case Map():
+            pass
         case Reshape():
             index = _reshaped(index, node.shape, shape, axes)
         case Permute(dims):
@@ -79,6 +83,8 @@ def _reshaped(index: Index, shape: Shape, operand_shape: Shape, axes: Axes) -> I
 
 def _broadcast(index: Index, operand: Node) -> Index:
     trailing = index[len(index) - len(operand.shape) :]
+    if 1 not in operand.shape:
+        return trailing
     return tuple(
         ZERO if size == 1 else at for size, at in zip(operand.shape, trailing, strict=True)
     )

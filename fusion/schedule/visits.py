@@ -27,6 +27,7 @@ MAX_JOIN_ATTEMPTS = 4
 @dataclass(frozen=True)
 class Refusal:
     reason: str
+    is_full: bool = False  # so that no other value is likely to fit either
 
 
 @dataclass(eq=False)
@@ -47,10 +48,10 @@ def visit_backward(
         axes.keep_apart(axes_of(root))
         wanted[node][root] = None
     visits: list[Visit] = []
-    for node in reversed(list(walk((node for node, _ in roots), buffer_of))):
+    for node in reversed(walk((node for node, _ in roots), buffer_of)):
         is_loaded, distinct = bool(buffer_of(node)), _merged(list(wanted.pop(node)), axes)
         if limited and (reason := _excess(node, list(distinct), len(visits), is_loaded)):
-            return Refusal(reason)
+            return Refusal(reason, is_full=len(visits) > MAX_STEPS)
         if not is_loaded and (reason := _needs_memory(node, buffer_of)):
             return Refusal(reason)
         for index, aliases in distinct.items():
@@ -74,15 +75,19 @@ def _needs_memory(node: Node, buffer_of: BufferOf) -> str:
     if isinstance(node.op, Overwrite):
         return f"{node.origin} writes over a finished copy"
     for operand in node.operands:
-        if isinstance(operand.op, Scatter | Stored) and not buffer_of(operand):
+        if isinstance(operand.op, (Scatter, Stored)) and not buffer_of(operand):
             return f"{operand.origin} passes {list(operand.shape)} values on through memory"
     return ""
 
 
 def _merged(indices: Sequence[Index], axes: Axes) -> dict[Index, list[Index]]:
     """The indices that still differ after joining all that can be, each with those that it is."""
+    if len(indices) == 1:
+        return {axes.canonical(indices[0]): list(indices)}
     for position, index in enumerate(indices):
         for other in indices[: min(position, MAX_JOIN_ATTEMPTS)]:
+            if axes.canonical(index) == axes.canonical(other):
+                continue
             for a, b in zip(index, other, strict=True):
                 axes.unify(a, b)
     distinct = defaultdict(list)

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 
 from frontend.ir import Map
@@ -13,6 +13,7 @@ from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
 # Alone on an H200, these take their float32 or complex64 operands slower than memory brings them.
 _LONG = "pow erfc erfcinv lgamma asinh acosh atanh expm1 log log2 log10 log1p"
 _LONG_FUNCTIONS = frozenset(map(Map, _LONG.split()))
+_BITCAST = Map("bitcast")
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,7 @@ class Streams:
         outside = self.order[: len(self.order) - len(self.inner)]
         inner_columns = inner_run(outside, self.kept) + self.inner
         is_plain = not (selections or body.scans or body.crossed)
+        maps = {step.op for step in body.steps if isinstance(step.op, Map)}
         return Work(
             kept=count_points(self.kept),
             reduced=count_points(self.reduced),
@@ -173,7 +175,7 @@ class Streams:
             across=self.across.extent if self.across else 1,
             vector=self.vector,
             itemsize=max(selected, default=widest.buffer.dtype.itemsize),
-            read_bytes=sum(a.buffer.dtype.itemsize for a in self.accesses if a in body.loads),
+            read_bytes=sum(a.buffer.dtype.itemsize for a in {*self.accesses} & {*body.loads}),
             row_bytes=sum(map(self._row_bytes, body.loads)),
             is_aligned=self.is_aligned,
             steps=len(body.steps),
@@ -186,12 +188,10 @@ class Streams:
             sorts=count_points(body.ranked) if body.ranked else 0,
             is_backup=any(fold.is_skippable for fold in selections),
             tickets=bool(body.tickets),
-            draws=any(step.op == Map("random_bits") for step in body.steps),
+            draws=Map("random_bits") in maps,
             looks_up=any(access.offset.lookups for access in self.accesses),
             gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
-            has_long_function=any(
-                isinstance(s.op, Map) and s.op in _LONG_FUNCTIONS for s in body.steps
-            ),
+            has_long_function=not _LONG_FUNCTIONS.isdisjoint(maps),
             scans=bool(body.scans),
             crossed=bool(body.crossed),
             can_split=is_plain or _has_only_first_scans(body),
@@ -200,6 +200,9 @@ class Streams:
             inner_columns=count_points(inner_columns),
             is_inner_aligned=_is_aligned(widest, inner_columns),
         )
+
+
+streams_of = lru_cache(8)(Streams)  # scheduling asks about one body several times in a row
 
 
 def inner_run(order: Sequence[Axis], among: Container[Axis]) -> tuple[Axis, ...]:
@@ -266,7 +269,7 @@ def _held(body: Body) -> int:
 
 def _source(step: Step) -> Step:
     """A value's bits take no register of their own."""
-    return step.operands[0] if step.op == Map("bitcast") else step
+    return step.operands[0] if step.op == _BITCAST else step
 
 
 def _words(*steps: Step) -> int:

@@ -23,7 +23,7 @@ from frontend.ir import (
     walk,
 )
 from fusion.schedule.layout import Layouts
-from fusion.schedule.tiles import LONGEST_NETWORK
+from fusion.schedule.tiles import LONGEST_NETWORK, SMALL
 
 OfElement = Callable[[Node, Node], Node]  # takes elements, at 32 bits or more, and their positions
 
@@ -53,8 +53,11 @@ class Rows:
         return self.build.expand(node, tuple(map(max, sizes)))
 
     def number(self, value: int) -> Node:
-        """Given a literal, a sorting network loses the comparisons that its rank does not need."""
-        if self.length <= LONGEST_NETWORK:
+        """Given a literal, a sorting network loses the comparisons that its rank does not need.
+
+        Few rows gain nothing by that, and share their kernel with other lengths.
+        """
+        if self.length <= LONGEST_NETWORK and self.x.numel > SMALL:
             return self.build.constant(value, self.counts_in)
         return self.build.leaf(Parameter(value), self.counts_in)
 
@@ -88,6 +91,9 @@ class Stack(Rows):
     """Each place in a row is a tensor of its own, so that all its folds are maps."""
 
     layers: Sequence[Node]
+
+    def number(self, value: int) -> Node:
+        return self.build.constant(value, self.counts_in)
 
     def fold(self, combine: Combine, term: OfElement, is_needed: Node | None = None) -> Node:
         build = self.build

@@ -1,0 +1,110 @@
+"""Sorts small problems into classes that share a kernel.
+
+A compile takes 100 ms or more, which the best tiles for a kernel of a few µs seldom win back. The
+class follows from the sizes alone, and not from earlier calls, so results repeat bit for bit.
+Times are µs on an H200.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from frontend.ir import Fold, Graph, Input, Overwrite, View
+from fusion.schedule.tiles import (
+    LONGEST_NETWORK,
+    LONGEST_RESIDENT,
+    SMALL,
+    Reach,
+    blocks,
+    longest_selection,
+    overflow,
+    round_up,
+    tiled_length,
+)
+from fusion.schedule.work import Work
+
+LARGE = 2**24  # elements, from which on a call gets tiles that fit its very sizes
+FILLING = 2**23  # elements, from which on the tiles of resident rows no longer follow their count
+FEW_ROWS = 128
+SHORTEST = 16
+
+
+class SizeClass(NamedTuple):
+    like: Work  # the problem whose tiles all its members take
+    reach: Reach
+    shortest: int = 0  # that no member's row is shorter than
+
+
+def is_small(graph: Graph) -> bool:
+    """Whatever its inputs' sizes, as it may read a few rows of a table or of a cache."""
+    computed = [x for x in graph.nodes if not isinstance(x.op, (Input, View, Overwrite))]
+    computed += [x.operands[0] for x in computed if isinstance(x.op, Fold)]
+    written = (output.value for output in graph.outputs)
+    computed += [x.operands[1] if isinstance(x.op, Overwrite) else x for x in written]
+    return all(x.numel < LARGE for x in computed)
+
+
+def size_class(work: Work) -> SizeClass:
+    is_tiny = work.kept * work.reduced <= SMALL
+    if work.reduced == 1 or (work.reduced <= LONGEST_NETWORK and not is_tiny):
+        return SizeClass(work, Reach.BATCHES)
+    found = _of_columns(work) if work.columns > 1 else _of_rows(work, is_tiny)
+    return SizeClass(work, Reach.BATCHES) if overflow(found.like) else found
+
+
+def _of_rows(work: Work, is_tiny: bool) -> SizeClass:
+    if _is_a_usual_width(work):
+        shortest, length, reach = 0, work.reduced, Reach.BATCHES
+    elif work.reduced > (longest_selection(work.itemsize) if work.selects else LONGEST_RESIDENT):
+        return SizeClass(work, Reach.LENGTHS)
+    elif is_tiny and not (work.selects and work.reduced > 1024):
+        (shortest, length), reach = _lengths_alike(work, is_tiny), Reach.ALIGNMENTS
+        work = replace(work, is_aligned=False, can_peel=False, is_inner_aligned=False)
+    else:
+        (shortest, length), reach = _lengths_alike(work, False), Reach.LENGTHS
+    kept = min(FEW_ROWS, max(SMALL // length, 2))
+    if work.kept == 1:
+        kept = 1
+    elif work.crossed and work.kept * length <= 2048:  # which one program takes
+        kept = 2048 // length
+    elif reach is not Reach.ALIGNMENTS:
+        kept = max(work.kept, kept if is_tiny or reach is Reach.BATCHES else FILLING // length)
+    row_bytes = work.row_bytes // work.reduced * length if length > work.reduced else work.row_bytes
+    like = replace(work, kept=kept, reduced=length, row_bytes=row_bytes)
+    return SizeClass(like, reach, shortest)
+
+
+def _of_columns(work: Work) -> SizeClass:
+    """Their length is mostly a batch size."""
+    kept, shortest, length = round_up(work.kept), 0, work.reduced
+    is_tiny = kept * length <= SMALL
+    if work.sweeps > 1 or work.selects:
+        if length <= LONGEST_RESIDENT:
+            shortest, length = _lengths_alike(work, is_tiny and length <= 1024)
+    elif is_tiny:
+        length = SMALL // kept
+    elif not work.can_split:
+        length = round_up(length)
+    like = replace(work, kept=kept if is_tiny else work.kept, reduced=length)
+    return SizeClass(replace(like, columns=round_up(work.columns)), Reach.LENGTHS, shortest)
+
+
+def _is_a_usual_width(work: Work) -> bool:
+    """Such as 96, 768, 1152 or 7168: 32 times a number of at most four significant bits."""
+    lowest_bit = work.reduced & -work.reduced
+    is_one_dim = work.kept > 1 and work.inner == 1
+    return is_one_dim and lowest_bit >= 32 and work.reduced < 16 * lowest_bit
+
+
+def _lengths_alike(work: Work, is_latency: bool) -> tuple[int, int]:
+    """The least and the greatest. Idle lanes cost little where the time is latency."""
+    length = tiled_length(work, work.can_peel and not is_latency)
+    longest = round_up(max(length, SHORTEST))
+    if is_latency and not work.selects and (longest < 1024 or work.sweeps == 1):
+        return 0, 2 * longest if longest.bit_length() % 2 == 0 else longest  # a power of four
+    step = longest // 2
+    if work.selects and not work.sorts and not is_latency:
+        step //= 4  # it computes on padding too. Of 4000x2200: 42 padded to 4096, 17 exact.
+    elif longest > 1024 and not is_latency:
+        step //= 2  # Softmax of 6000x2200 bfloat16: 19 padded to 4096, 13 exact
+    longest = max(blocks(length, step) * step, SHORTEST)
+    return (longest - step) * (longest > SHORTEST), max(longest, work.reduced)

@@ -1,0 +1,39 @@
+"""About how many instructions a kernel compiles to, which is what its compile time follows."""
+
+import math
+
+from frontend.ir import Map, Node
+from fusion.schedule.body import Step
+from fusion.schedule.scheduler import Stage
+from fusion.schedule.tiles import WARP, blocks
+
+# With Triton 3.6, 10,000 lines of PTX take about 1 s, 50,000 take 15 s and 150,000 a minute.
+MAX_INSTRUCTIONS = 50_000
+
+# For each element, counted in PTX. An op that is not listed is taken to be as long as a sine.
+_SHORT = """cast bitcast sort_key where real imag complex conj neg abs ceil floor round trunc
+signbit copysign add sub mul fma minimum maximum eq ne lt le gt ge bitwise_not bitwise_and
+bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift logical_right_shift div_fast
+exp_fast"""
+_MEDIUM = "div div_zeros sqrt rsqrt exp exp2 log log2 tanh sigmoid sigmoid_fast random_bits"
+_REAL = dict.fromkeys(_SHORT.split(), 1) | dict.fromkeys(_MEDIUM.split(), 25) | {"lgamma": 300}
+_SINE = 100
+_COMPLEX_FACTOR = 3
+_OF_A_FOLD = {"rank": 2500, "top": 8000}  # by their time to compile, for each tile
+
+
+def instructions(value: Node | Step) -> int:
+    if not isinstance(value.op, Map):
+        return 1
+    count = _REAL.get(value.op.name, _SINE)
+    return count * _COMPLEX_FACTOR if value.dtype.is_complex else count
+
+
+def code_size(stage: Stage) -> int:
+    """Each step is written out for each element that a thread holds, and in each looped sweep."""
+    body, nest = stage.body, stage.nest
+    steps = [s for sweep in body.sweeps for s in sweep.steps] if nest.is_looped else body.steps
+    each = blocks(math.prod(loop.step for loop in nest.loops), WARP * nest.warps)
+    inner = nest.reduction.axes if nest.reduction else body.kept
+    maps = sum(instructions(step) for step in steps if not step.axes.isdisjoint(inner))
+    return each * maps + sum(_OF_A_FOLD.get(fold.kind or "", 0) for fold in body.folds)
