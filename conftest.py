@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from fusion import FusionCache
 from fusion.passes.order import narrowing, top
-from fusion.schedule import heuristics, tiles
+from fusion.runtime import compiler
+from fusion.schedule import classes, heuristics, tiles
 from fusion.schedule.tiles import Tiles
 
 # The references run on the CPU, in 64 bits where asked, and leave the GPU's memory alone.
@@ -33,6 +34,7 @@ settings.load_profile("quick")
 # nearest ones that it can run with.
 SCHEDULES = {
     "default": None,
+    "one size": None,  # what large inputs get: exact tiles, literals and every divisibility
     "pieces": Tiles(kept=4, reduced=16, pieces=8, peels=True),
     "looped": Tiles(kept=4, reduced=4, pieces=3),
     "split": Tiles(kept=8, reduced=4, pieces=2, parts=3, defers=True),
@@ -46,8 +48,18 @@ def fresh_state():
     FusionCache.reset()  # or a plan made under one test's patches would serve another
 
 
+@pytest.fixture
+def empty_caches(monkeypatch, tmp_path):
+    """Of compiled kernels. Gives the folder of the one on disk."""
+    monkeypatch.setenv("FUSION_CACHE_DIR", str(tmp_path / "cache"))
+    compiler._slot.cache_clear()
+    return tmp_path / "cache"
+
+
 @pytest.fixture(params=SCHEDULES)
 def schedule(request, monkeypatch):
+    if request.param != "default":
+        monkeypatch.setattr(classes, "LARGE", 0)
     if wish := SCHEDULES[request.param]:
         default = heuristics.choose_tiles
 

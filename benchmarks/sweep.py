@@ -35,7 +35,7 @@ def sweep(job: tuple[str, int]) -> list[dict]:
     def record(content):
         trials = compiled_trials(content)
         with alone_on_gpu():
-            times = time_on_stand_ins(list(trials.values()), GPU)
+            times = list(time_on_stand_ins(list(trials.values()), GPU))
             torch.cuda.empty_cache()
         timed = [(time, asdict(tiles)) for time, tiles in zip(times, trials, strict=True)]
         records.append({"title": workload.title, "work": asdict(content.work), "trials": timed})

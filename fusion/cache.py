@@ -1,5 +1,6 @@
 """Lets equal definitions share their plans and kernels."""
 
+import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -9,13 +10,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, TypeVar, c
 from frontend.arguments import as_int
 from frontend.errors import FusionError
 from frontend.ir import Graph, walk
-from fusion.runtime.executor import Executor
 
 if TYPE_CHECKING:
     from fusion.definition import FusionDefinition
+    from fusion.runtime.executor import Executor
 
 Arguments = ParamSpec("Arguments")
 Definition = TypeVar("Definition", bound="FusionDefinition", covariant=True)
+
+_log = logging.getLogger(__name__)
 
 
 class _Executors:
@@ -39,7 +42,7 @@ class _Executors:
             f"Cache Lookups: {self._lookups}\nCache Hits: {self._hits}\n"
         )
 
-    def _shared(self, executor: Executor) -> Executor:
+    def _shared(self, executor: "Executor") -> "Executor":
         """The first one of an equal graph."""
         key = _structure(executor.graph)
         with self._lock:
@@ -48,6 +51,8 @@ class _Executors:
             self._held[key] = first or executor
             if len(self._held) > self._most:
                 self._held.popitem(last=False)
+        if first:
+            _log.debug("%s knows this definition, and shares its plans", type(self).__name__)
         return first or executor
 
 

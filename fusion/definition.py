@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -10,11 +10,12 @@ from frontend.errors import FusionError, InternalError, extend_message
 from frontend.older import OlderRecorder
 from fusion.cache import FusionCache, LruFusionCache
 from fusion.repro import repro_script
-from fusion.runtime.executor import Executor
-from fusion.runtime.facts import flatten
+from fusion.runtime.facts import flatten, listed
 from fusion.runtime.placement import DeviceLike, check_options, place
-from fusion.runtime.plan import Plan
-from fusion.runtime.validation import expect
+
+if TYPE_CHECKING:  # The compiler loads with the first definition, which halves the time to import.
+    from fusion.runtime.executor import Executor
+    from fusion.runtime.plan import Plan
 
 
 class FusionDefinition(OlderRecorder):
@@ -30,6 +31,8 @@ class FusionDefinition(OlderRecorder):
     def __exit__(self, error_type: type | None, *details: object) -> None:
         super().__exit__(error_type, *details)
         if self._graph and (self._graph.outputs or self._graph.returns):
+            from fusion.runtime.executor import Executor
+
             self._executor = FusionCache.get()._shared(Executor(self._graph))
 
     def execute(
@@ -53,7 +56,8 @@ class FusionDefinition(OlderRecorder):
         `save_repro_inputs` serves `last_repro_script`, and `print_repro` prints that script.
         nvFuser's two lists of options are accepted and ignored.
         """
-        executor, arguments = self._executor or self._recorded(), flatten(inputs)
+        executor = self._executor or self._recorded()
+        arguments = inputs if type(inputs) is list else listed(inputs)
         if save_repro_inputs:
             self._last_repro_script = self.repro_script_for(arguments)
         if print_repro:
@@ -65,7 +69,7 @@ class FusionDefinition(OlderRecorder):
             self._complete(error, arguments)
             raise
 
-    def explain(self, inputs: Iterable[Any], target: str | None = None) -> Plan:
+    def explain(self, inputs: Iterable[Any], target: str | None = None) -> "Plan":
         """The kernels that `execute` would launch, without compiling or running them.
 
         Inputs may be meta tensors. `target` is "a100", "h100", "h200" or "b200"; by default the
@@ -89,6 +93,8 @@ class FusionDefinition(OlderRecorder):
 
         A mismatch raises `AssertionError` with references, and `FusionError` without.
         """
+        from fusion.runtime.validation import expect
+
         executor, arguments = self._recorded(), flatten(inputs)
         backend = execute_kwargs.get("backend") or self._default_backend
         check_options(device, backend, False)
@@ -128,7 +134,7 @@ class FusionDefinition(OlderRecorder):
     def _share_through(self, cache: LruFusionCache) -> None:
         self._executor = cache._shared(self._recorded())
 
-    def _recorded(self) -> Executor:
+    def _recorded(self) -> "Executor":
         self._record_definition()
         if self._graph is None:
             raise NotImplementedError(

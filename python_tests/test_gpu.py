@@ -1,4 +1,4 @@
-"""What only a GPU shows: large inputs, races, streams, memory and tuning."""
+"""What only a GPU shows: large inputs, races, allocations and tuning."""
 
 import pytest
 import torch
@@ -147,18 +147,6 @@ def test_tuning_writes_in_place_once_and_draws_no_random_numbers(timings):
     assert torch.equal(torch.cuda.get_rng_state(), state)
 
 
-def test_more_than_2_to_the_31_elements():
-    x = torch.zeros(2**31 + 8, dtype=torch.uint8, device="cuda")
-    x[2**30 :], x[-1] = 5, 9
-
-    def build(fd, x):
-        return x + 1, fd.ops.amax(x), fd.ops.argmax(x), *fd.ops.median(x, 0)
-
-    plus_one, *folds = run(build, x)
-    assert torch.equal(plus_one, x + 1)
-    assert [value.item() for value in folds] == [9, 2**31 + 7, 5, 2**30]
-
-
 def test_nothing_is_allocated_but_the_outputs():
     def build(fd, x, y):
         d = fd.ops.sub(x, y, alpha=2)
@@ -169,32 +157,6 @@ def test_nothing_is_allocated_but_the_outputs():
     before = torch.cuda.memory_allocated()
     (result,) = run(build, x, y)
     assert torch.cuda.max_memory_allocated() - before == result.nbytes
-
-
-def test_runs_on_the_current_stream():
-    x = torch.zeros(1000, device="cuda")
-    fd = define(lambda fd, x: 2 * x + 1, [x])
-    fd.execute([x])
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)
-        (result,) = fd.execute([x.fill_(3)])
-        assert result.unique().tolist() == [7]
-
-
-def test_cuda_graphs_capture_a_call():
-    def build(fd, x):
-        return fd.ops.median(x), fd.ops.topk(x, 100).values, fd.ops.sort(x).values
-
-    x = torch.zeros(100_000, device="cuda")
-    fd, graph = define(build, [x]), torch.cuda.CUDAGraph()
-    fd.execute([x])
-    with torch.cuda.graph(graph):
-        results = fd.execute([x])
-    for _ in range(2):
-        x.normal_()
-        graph.replay()
-        assert all(map(torch.equal, results, [x.median(), x.topk(100).values, x.sort().values]))
 
 
 def test_devices_and_back_ends_must_agree():

@@ -17,12 +17,12 @@ def check_bounds(monkeypatch):
         create(self, kernel)
         self.buffers = [source for source in kernel.sources if isinstance(source, Buffer)]
 
-    def launch_with_ranges(self, values):
+    def launch_with_ranges(self, *values):
         current.ranges = [
             (start, start + buffer.span * buffer.dtype.itemsize)
             for buffer, start in zip(self.buffers, values, strict=False)
         ]
-        launch(self, values)
+        launch(self, *values)
 
     def checked(name, mask_position, first=0):
         access = getattr(InterpreterBuilder, name)

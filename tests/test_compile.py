@@ -140,10 +140,10 @@ def test_sorts_and_networks_compile_to_wide_loads(dtype):
             assert 16 in load_widths(kernel.compile().ptx)
 
 
+@pytest.mark.usefixtures("empty_caches")
 def test_compiles_side_by_side_survive_a_collection_that_switches_threads(monkeypatch):
     """JAX and hypothesis both run Python code at each collection."""
-    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
-    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(4))
     kernels = plan(lambda fd, x: fd.ops.median(x, 1), meta(7, 77777, dtype=torch.int16)).kernels
     thresholds = gc.get_threshold()
     gc.callbacks.append(lambda *_: time.sleep(1e-4))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fusion.runtime import executor, tuning
+from fusion.runtime import compiler, executor, tuning
 from fusion.runtime.planner import make_plan
 from fusion.schedule.candidates import candidates
 from fusion.schedule.cards import CARDS
@@ -105,7 +105,7 @@ def test_a_record_holds_for_one_size_dtype_card_and_compiler(stopwatch, monkeypa
     groups = [new_group(), new_group(rows=4097), new_group(dtype=torch.float64)]
     for group in [*groups, replace(new_group(), card=CARDS["h200"])]:
         tuned(group)
-    monkeypatch.setattr(tuning.triton, "__version__", "0.0")
+    monkeypatch.setattr(compiler, "_installed", lambda: "another Triton")
     tuned(new_group())
     assert stopwatch.uses == 5
 

@@ -1,6 +1,8 @@
 """Takes a definition's calls: checks and plans the first of each kind, and replays the rest."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -12,6 +14,7 @@ from frontend.ir import Graph, Input
 from frontend.scalars import inputs_behind_sizes
 from fusion.passes.bind import check_known_index
 from fusion.runtime.call import Call, bind_call
+from fusion.runtime.compiler import compile_kernels
 from fusion.runtime.evaluator import Evaluator
 from fusion.runtime.facts import (
     Fingerprint,
@@ -19,21 +22,23 @@ from fusion.runtime.facts import (
     check_out,
     facts_of,
     fingerprint,
+    flatten,
     numbers_at,
 )
 from fusion.runtime.generator import draw, is_capturing
 from fusion.runtime.overlap import Meetings, find_meetings
 from fusion.runtime.placement import DeviceLike, check_options, place
 from fusion.runtime.plan import Plan
-from fusion.runtime.planner import make_plan
-from fusion.runtime.runner import PlanRunner
-from fusion.schedule.cards import DEFAULT_CARD, card_of, named_card
+from fusion.runtime.planner import Tuner, make_plan
+from fusion.runtime.repeats import IsAlike, alike_test, never
+from fusion.runtime.runner import Runner, runner_for
+from fusion.schedule.cards import DEFAULT_CARD, Card, card_of, named_card
 from fusion.schedule.hazards import Overlaps
 
-Runner = Callable[[list[Any]], list[torch.Tensor]]
-
-CACHED_CALLS = 1024  # for each definition
+CACHED_CALLS = 2048  # for each definition
 CACHED_OVERLAPS = 16  # for each kind of call
+
+_log = logging.getLogger(__name__)
 
 
 class Executor:
@@ -43,6 +48,7 @@ class Executor:
         forms = [node.op.form for node in graph.inputs if isinstance(node.op, Input)]
         self._follows_current_device = "tensor" not in forms
         self._size_inputs = inputs_behind_sizes(graph)
+        self._latest: tuple[object, IsAlike, Runner] = None, never, list
 
     def execute(
         self,
@@ -52,11 +58,18 @@ class Executor:
         backend: str | None,
         tune: bool,
     ) -> list[torch.Tensor]:
-        first_out = None
+        """`arguments` may hold lists."""
         if out is not None:
             check_out(out)
-            first_out = len(arguments)
-            arguments = [*arguments, *out]
+        options = None if out is None else len(out), device, backend, tune
+        latest_options, is_alike, runner = self._latest
+        if options == latest_options and is_alike(
+            given := [*arguments, *out] if out else arguments
+        ):
+            return runner(given)
+        arguments = flatten(arguments)
+        first_out = None if out is None else len(arguments)
+        arguments += out or ()
         current = None
         if self._follows_current_device and torch.cuda.is_initialized():
             current = torch.cuda.current_device()
@@ -64,11 +77,18 @@ class Executor:
             check_options(device, backend, tune)
         facts = fingerprint(arguments)
         numbers = numbers_at(self._size_inputs, arguments) if self._size_inputs else ()
-        runner = self._runner(facts, numbers, first_out, device, backend, tune, current)
-        if isinstance(runner, Call):
-            runner.resize_outs(arguments)
+        found = self._runner(facts, numbers, first_out, device, backend, tune, current)
+        if isinstance(found, Call):
+            found.resize_outs(arguments)
             return self.execute(arguments[:first_out], out, device, backend, tune)
-        return runner(arguments)
+        # Only a second call in a row makes a test, or calls that alternate would each make one.
+        repeats = found is runner and not self._follows_current_device
+        self._latest = (
+            options,
+            alike_test(arguments, self._size_inputs) if repeats else never,
+            found,
+        )
+        return found(arguments)
 
     def bind(self, arguments: list[Any]) -> Call:
         given = facts_of(fingerprint(arguments))
@@ -107,7 +127,7 @@ def _prepare(
     target, backend = place(call.device, device, backend)
     if call.resizes:
         return call
-    runner = (_drawing if graph.draws else _runner_for)(call, target, backend, tune)
+    runner = (_drawing if graph.draws else _writing)(call, target, backend, tune)
     if not call.scalar_checks:
         return runner
 
@@ -126,7 +146,7 @@ def _drawing(call: Call, device: torch.device, backend: str, tune: bool) -> Runn
     def runner(is_captured: bool) -> Runner:
         drawing = call.with_generator(device if is_captured else None)
         # Nothing can be timed during a capture.
-        return _runner_for(drawing, device, backend, tune and not is_captured)
+        return _writing(drawing, device, backend, tune and not is_captured)
 
     def run_with_seed(arguments: list[Any]) -> list[torch.Tensor]:
         is_captured = is_capturing(device)
@@ -135,7 +155,7 @@ def _drawing(call: Call, device: torch.device, backend: str, tune: bool) -> Runn
     return run_with_seed
 
 
-def _runner_for(call: Call, device: torch.device, backend: str, tune: bool) -> Runner:
+def _writing(call: Call, device: torch.device, backend: str, tune: bool) -> Runner:
     build = partial(_build_runner, call, device, backend, tune)
     if not call.destinations:
         return build(())
@@ -184,24 +204,32 @@ def _our_fault() -> Iterator[None]:
 def _back_end(
     call: Call, overlaps: Overlaps, device: torch.device, backend: str, tune: bool
 ) -> Runner:
-    """Triton and the CUDA driver are imported only by the back ends that need them."""
+    """The interpreter and the CUDA driver are imported only by the back ends that need them."""
     if backend == "torch":
         return Evaluator(call.graph_for(overlaps), device)
     if backend == "interpreter":
         from fusion.runtime.interpreter import InterpretedLaunch
 
-        plan = make_plan(call, overlaps, DEFAULT_CARD)
-        run = PlanRunner(plan, len(call.names), device, InterpretedLaunch)
+        run = runner_for(
+            _logged_plan(call, overlaps, DEFAULT_CARD), call, device, InterpretedLaunch
+        )
         unfused = Evaluator(call.graph_for(overlaps), device)
         return partial(_undone_on_error, run, unfused, call.destinations)
     card = card_of(device)
-    from fusion.runtime.compiler import compile_kernels
-    from fusion.runtime.launcher import CudaLaunch
+    from fusion.runtime.launcher import cuda_launch
     from fusion.runtime.tuning import tuned_tiles
 
-    plan = make_plan(call, overlaps, card, partial(tuned_tiles, device=device) if tune else None)
+    plan = _logged_plan(call, overlaps, card, partial(tuned_tiles, device=device) if tune else None)
     compile_kernels([kernel.code for kernel in plan.kernels], card.capability)
-    return PlanRunner(plan, len(call.names), device, partial(CudaLaunch, device=device.index))
+    return runner_for(plan, call, device, partial(cuda_launch, device=device.index))
+
+
+def _logged_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
+    start = time.perf_counter()
+    plan = make_plan(call, overlaps, card, tuner)
+    shapes = [list(facts.shape) for facts in call.tensors.values()]
+    _log.info("planned for %s in %.1f ms: %r", shapes, 1000 * (time.perf_counter() - start), plan)
+    return plan
 
 
 def _undone_on_error(

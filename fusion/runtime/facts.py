@@ -24,16 +24,21 @@ class TensorFacts(NamedTuple):
     is_conj: bool
     is_neg: bool
     type: type[torch.Tensor]
+    is_null: bool = False
 
 
 Facts = TensorFacts | type
 
 
-def flatten(inputs: Iterable[Any]) -> list[Any]:
+def listed(inputs: Iterable[Any]) -> list[Any]:
     if isinstance(inputs, torch.Tensor):
         raise TypeError("execute: inputs must be a list of tensors and numbers; got one tensor")
+    return [*inputs]
+
+
+def flatten(inputs: Iterable[Any]) -> list[Any]:
     flat: list[Any] = []
-    for item in inputs:
+    for item in listed(inputs):
         if isinstance(item, (list, tuple)):
             flat.extend(item)
         else:
@@ -61,10 +66,11 @@ def fingerprint(arguments: list[Any]) -> Fingerprint:
                         argument.stride(),
                         argument.dtype,
                         argument.device,
-                        argument.data_ptr() % VECTOR_BYTES,
+                        (address := argument.data_ptr()) % VECTOR_BYTES,
                         argument.is_conj(),
                         argument.is_neg(),
                         type(argument),
+                        not address,
                     )
                 )
             except RuntimeError as error:
@@ -111,6 +117,11 @@ def check_tensor(name: str, facts: TensorFacts) -> TensorFacts:
         raise FusionError(
             f"execute: {name} must be a dense tensor with memory of its own; "
             f"got a {facts.type.__name__}"
+        )
+    if facts.is_null and 0 not in facts.shape and facts.device.type != "meta":
+        raise FusionError(
+            f"execute: {name} must be a dense tensor with memory of its own; "
+            f"got one of shape {list(facts.shape)} whose storage is freed or was never allocated"
         )
     return facts
 

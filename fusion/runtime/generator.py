@@ -10,8 +10,8 @@ _LOCK = threading.Lock()  # two threads must not take the same offset
 def is_capturing(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
-    if torch.cuda.current_device() == device.index:  # switching costs half a launch
-        return torch.cuda.is_current_stream_capturing()
+    if not torch._C._cuda_getCurrentRawStream(device.index):
+        return False  # the default stream cannot be, and asking the driver costs half a launch
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
 

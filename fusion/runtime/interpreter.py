@@ -21,8 +21,9 @@ from triton.runtime import interpreter
 from frontend.arguments import check_index
 from frontend.torch_maps import TORCH_MAPS
 from fusion.codegen.signature import KernelCode
-from fusion.runtime.compiler import CACHED_KERNELS, TRITON_LOCK, load_module
+from fusion.runtime.compiler import CACHED_KERNELS
 from fusion.runtime.plan import Kernel
+from fusion.runtime.toolchain import TRITON_LOCK, load_module
 
 _BUILDER = interpreter.interpreter_builder
 _STOCK_BINARY_OP = interpreter.InterpreterBuilder.binary_op
@@ -42,7 +43,7 @@ class InterpretedLaunch:
         self._fixed = [number for number in kernel.sources if isinstance(number, int)]
         self._programs = kernel.nest.programs
 
-    def __call__(self, values: Sequence[float]) -> None:
+    def __call__(self, *values: float) -> None:
         with TRITON_LOCK, np.errstate(all="ignore"):
             patches = interpreter._patch_lang(SimpleNamespace(__globals__={0: tl, 1: tl.core}))
             try:

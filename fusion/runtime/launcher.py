@@ -1,68 +1,101 @@
-"""Launches compiled kernels through the CUDA driver, on torch's current stream."""
+"""Loads and launches compiled kernels through the CUDA driver, on torch's current stream.
+
+The caller makes the kernel's device the current one.
+"""
 
 import ctypes
 import struct
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+import weakref
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 from cuda.bindings import driver
 
 from fusion.codegen.signature import KernelCode
-from fusion.runtime.compiler import compile_kernels
+from fusion.runtime.compiler import CACHED_KERNELS, compile_kernels
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel
 
 _SCRATCH_POINTERS = (0, 0)  # Triton appends two parameters, which our kernels never use
 
-
-class _Parameters(threading.local):
-    """A thread's eight bytes for each parameter, and their addresses, which the driver reads."""
-
-    def __init__(self) -> None:
-        count = MAX_PARAMETERS + len(_SCRATCH_POINTERS)
-        self.values = (ctypes.c_uint64 * count)()
-        start = ctypes.addressof(self.values)
-        self._addresses = (ctypes.c_void_p * count)(*range(start, start + 8 * count, 8))
-        self.address = ctypes.addressof(self._addresses)
-        self.has_context = False  # a thread has none until it uses CUDA
+_UNLOADING = threading.Lock()
+_thread = threading.local()
+_captured: set["_Module"] = set()  # a CUDA graph may launch these at any later time
+_unused: dict[int, list[Any]] = {}  # for each device, the driver's modules that await unloading
 
 
-_parameters = _Parameters()
+def cuda_launch(kernel: Kernel, device: int) -> Callable[..., None]:
+    """A function of the addresses and scalars of one call."""
+    code = kernel.code
+    module = _module(code, kernel.card.capability, device)
+    function, shared_bytes, pack = module.function, module.shared_bytes, module.pack
+    programs, threads = kernel.nest.programs, 32 * code.warps
+    fixed = (*(n for n in kernel.sources if isinstance(n, int)), *_SCRATCH_POINTERS)
+    current_stream, launch_kernel = torch._C._cuda_getCurrentRawStream, driver.cuLaunchKernel
 
-
-class CudaLaunch:
-    def __init__(self, kernel: Kernel, device: int) -> None:
-        code = kernel.code
-        self._device = device
-        function, shared_bytes = _load(code, kernel.card.capability, device)
-        self._setup = (function, kernel.nest.programs, 1, 1, 32 * code.warps, 1, 1, shared_bytes)
-        self._fixed = (*(n for n in kernel.sources if isinstance(n, int)), *_SCRATCH_POINTERS)
-        # An int32 is the low half of its eight bytes.
-        formats = "".join("d" if parameter.type == "fp64" else "q" for parameter in code.parameters)
-        self._pack = struct.Struct(f"<{formats}qq").pack_into
-
-    def __call__(self, values: Sequence[float]) -> None:
-        parameters = _parameters
-        self._pack(parameters.values, 0, *values, *self._fixed)
-        stream = torch._C._cuda_getCurrentRawStream(self._device)
-        if parameters.has_context and torch._C._cuda_getDevice() == self._device:
-            status = driver.cuLaunchKernel(*self._setup, stream, parameters.address, 0)
-        else:
-            with _context_of(self._device):
-                status = driver.cuLaunchKernel(*self._setup, stream, parameters.address, 0)
-            parameters.has_context = int(_checked(driver.cuCtxGetCurrent())) != 0
+    def launch(*values: float) -> None:
+        try:
+            parameters, addresses = _thread.buffers
+        except AttributeError:
+            parameters, addresses = _start_thread(device)
+        pack(parameters, 0, *values, *fixed)
+        # The default stream is 0, and cannot be captured.
+        if (stream := current_stream(device)) and torch._C._cuda_isCurrentStreamCapturing():
+            _captured.add(module)
+        status = launch_kernel(
+            function, programs, 1, 1, threads, 1, 1, shared_bytes, stream, addresses, 0
+        )
         if status[0]:
             _checked(status)
 
+    return launch
 
-def _checked(answer: tuple[Any, ...]) -> Any:
-    """The driver answers with a status, then its result if there is one."""
-    if answer[0]:
-        raise RuntimeError(f"CUDA driver error: {answer[0].name}")
-    return answer[-1]
+
+class _Module:
+    """A kernel in a device's memory. It stays there while a plan or `_module` holds it."""
+
+    def __init__(self, code: KernelCode, capability: int, device: int) -> None:
+        (compiled,) = compile_kernels([code], capability)
+        self.shared_bytes = compiled.shared_bytes
+        # An int32 is the low half of its eight bytes.
+        formats = "".join("d" if parameter.type == "fp64" else "q" for parameter in code.parameters)
+        self.pack = struct.Struct(f"<{formats}qq").pack_into
+        _checked(driver.cuCtxPushCurrent(_primary_context(device)))
+        try:
+            _unload(unused := _unused.setdefault(device, []))
+            module = _checked(driver.cuModuleLoadData(compiled.cubin))
+            weakref.finalize(self, unused.append, module)
+            self.function = _checked(driver.cuModuleGetFunction(module, code.name.encode()))
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _checked(driver.cuFuncSetAttribute(self.function, limit, self.shared_bytes))
+        finally:
+            driver.cuCtxPopCurrent()
+
+
+_module = lru_cache(CACHED_KERNELS)(_Module)
+
+
+def _unload(unused: list[Any]) -> None:
+    """Their last launches must end first, and a capture must not be made to wait for that."""
+    with _UNLOADING:
+        if (count := len(unused)) and not torch.cuda.is_current_stream_capturing():
+            _checked(driver.cuCtxSynchronize())
+            for _ in range(count):
+                _checked(driver.cuModuleUnload(unused.pop(0)))
+
+
+def _start_thread(device: int) -> tuple[Any, int]:
+    """Gives it a context, and eight bytes for each parameter. The driver takes their addresses."""
+    if not int(_checked(driver.cuCtxGetCurrent())):
+        _checked(driver.cuCtxSetCurrent(_primary_context(device)))
+    count = MAX_PARAMETERS + len(_SCRATCH_POINTERS)
+    parameters = bytearray(8 * count)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(parameters))
+    _thread.addresses = (ctypes.c_void_p * count)(*range(start, start + 8 * count, 8))
+    _thread.buffers = parameters, ctypes.addressof(_thread.addresses)
+    return _thread.buffers
 
 
 @cache
@@ -71,21 +104,10 @@ def _primary_context(device: int) -> Any:
     return _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device))))
 
 
-@contextmanager
-def _context_of(device: int) -> Iterator[None]:
-    _checked(driver.cuCtxPushCurrent(_primary_context(device)))
-    try:
-        yield
-    finally:
-        driver.cuCtxPopCurrent()
-
-
-@cache  # never unloaded: a captured CUDA graph may launch it at any later time
-def _load(code: KernelCode, capability: int, device: int) -> tuple[Any, int]:
-    (compiled,) = compile_kernels([code], capability)
-    with _context_of(device):
-        module = _checked(driver.cuModuleLoadData(compiled.cubin))
-        function = _checked(driver.cuModuleGetFunction(module, code.name.encode()))
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(driver.cuFuncSetAttribute(function, limit, compiled.shared_bytes))
-    return function, compiled.shared_bytes
+def _checked(answer: tuple[Any, ...]) -> Any:
+    """The driver answers with a status, then its result if there is one."""
+    if answer[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise torch.OutOfMemoryError("CUDA out of memory, while loading or launching a kernel")
+    if answer[0]:
+        raise RuntimeError(f"CUDA driver error: {answer[0].name}")
+    return answer[-1]

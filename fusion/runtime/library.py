@@ -10,6 +10,7 @@ from frontend.errors import FusionError
 from frontend.ir import LibraryCall
 from fusion.runtime.attention import Results, aligned, attention, attention_backward
 from fusion.runtime.torch_order import sort_keys
+from fusion.schedule.layout import Buffer
 
 
 def call_library(call: LibraryCall, tensors: Sequence[Tensor]) -> Results:
@@ -19,8 +20,25 @@ def call_library(call: LibraryCall, tensors: Sequence[Tensor]) -> Results:
     if torch.is_autocast_enabled(kind):
         with torch.autocast(kind, enabled=False):
             return call_library(call, tensors)
-    results = _CALLS[call.name](*operands, *call.options)
+    try:
+        results = _CALLS[call.name](*operands, *call.options)
+    except FusionError as error:
+        error.statement = call.statement
+        raise
     return [results] if isinstance(results, Tensor) else results
+
+
+def as_planned(buffer: Buffer, device: torch.device, result: Tensor | None) -> Tensor:
+    """Later kernels rely on its strides, which torch does not promise. None stands for zeros."""
+    if result is not None:
+        assert (result.dtype, result.shape) == (buffer.dtype, buffer.shape)
+        if result.stride() == buffer.strides:
+            return result
+        dims = zip(buffer.shape, buffer.strides, result.stride(), strict=True)
+        if all(size == 1 or planned == given for size, planned, given in dims):
+            return result.as_strided(buffer.shape, buffer.strides)
+    new = torch.empty_strided(buffer.shape, buffer.strides, dtype=buffer.dtype, device=device)
+    return new.zero_() if result is None else new.copy_(result)
 
 
 def _grouped_mm(a: Tensor, b: Tensor, offsets: Tensor) -> Results:

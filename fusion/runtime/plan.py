@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fusion.codegen.signature import KernelCode, Source
+from fusion.runtime.compiler import CompiledKernel, compile_kernels
 from fusion.schedule.body import Body
 from fusion.schedule.cards import Card
 from fusion.schedule.cost import bytes_moved
@@ -13,9 +13,6 @@ from fusion.schedule.layout import Buffer
 from fusion.schedule.nest import Nest
 from fusion.schedule.scheduler import LibraryStage
 from fusion.schedule.strided import Strided
-
-if TYPE_CHECKING:
-    from fusion.runtime.compiler import CompiledKernel
 
 MAX_PARAMETERS = 4000  # of 8 bytes each, within CUDA's 32,764
 
@@ -38,10 +35,8 @@ class Kernel:
     def bytes_moved(self) -> int:
         return bytes_moved(self.body, self.nest)
 
-    def compile(self) -> "CompiledKernel":
+    def compile(self) -> CompiledKernel:
         """Compile for the plan's card, which need not be present."""
-        from fusion.runtime.compiler import compile_kernels  # imports Triton
-
         return compile_kernels([self.code], self.card.capability)[0]
 
     def __repr__(self) -> str:

@@ -1,153 +1,176 @@
-"""Runs a plan: allocates, gathers each kernel's arguments, launches."""
+"""Turns a plan into a Python function that allocates, gathers each kernel's arguments and launches.
 
-from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
+The function is written out line by line, since loops over tables would double a call's time on the
+host. Sizes reach it as constants `c0`, `c1`, ..., so that other sizes share its text:
+
+    def run(arguments):
+        [t0, t1] = arguments
+        t2 = c3(c0, c1, c2)
+        p0 = t0.data_ptr()
+        ...
+        c4(p0, p1, p2)
+        return [t2]
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from frontend.errors import FusionError
+from frontend.ir import Input, Node
 from fusion.codegen.signature import ScalarPart
-from fusion.runtime.library import call_library
+from fusion.runtime.call import Call
+from fusion.runtime.library import as_planned, call_library
 from fusion.runtime.plan import Kernel, Plan
 from fusion.runtime.scratch import lay_out_scratch
 from fusion.schedule.layout import Buffer
 from fusion.schedule.scheduler import LibraryStage
 from fusion.schedule.strided import Strided
 
-Launch = Callable[[Sequence[float]], None]  # takes the addresses and scalars of one call
+Runner = Callable[[list[Any]], list[Tensor]]
+Launch = Callable[..., None]  # takes the addresses and scalars of one call
+
+CACHED_TEXTS = 256
 
 
-class PlanRunner:
-    """All that passes between kernels shares one allocation, as each costs half a launch."""
+def runner_for(
+    plan: Plan, call: Call, device: torch.device, make_launch: Callable[[Kernel], Launch]
+) -> Runner:
+    script = _Script(plan, len(call.names), device)
+    if device.type == "cuda":
+        script.switch_to(device)
+    script.allocate()
+    script.unpack_scalars(call.graph.inputs)
+    for position, step in enumerate(plan.steps):
+        if isinstance(step, Kernel):
+            script.launch(step, make_launch(step))
+        else:
+            script.call_torch(step, position)
+    return script.finish()
 
-    def __init__(
-        self,
-        plan: Plan,
-        arguments: int,
-        device: torch.device,
-        make_launch: Callable[[Kernel], Launch],
-    ) -> None:
-        last_use = {source: at for at, step in enumerate(plan.steps) for source in step.sources}
-        buffers = [source for source in last_use if isinstance(source, Buffer)]
+
+class _Script:
+    def __init__(self, plan: Plan, arguments: int, device: torch.device) -> None:
+        self._plan, self._device = plan, device
+        self._constants: list[Any] = []
+        self._lines = [f"[{', '.join(f't{at}' for at in range(arguments))}] = arguments"]
+        self._last_use = {s: at for at, step in enumerate(plan.steps) for s in step.sources}
+        buffers = [source for source in self._last_use if isinstance(source, Buffer)]
         stages = [step for step in plan.steps if isinstance(step, LibraryStage)]
         from_torch = dict.fromkeys(buffer for stage in stages for buffer in stage.results.values())
         returned = dict.fromkeys(result for result in plan.results if isinstance(result, Buffer))
-        outputs = [buffer for buffer in returned if buffer not in from_torch]
-        # A call's tensors are its arguments, its new outputs, what torch makes, and the scratch.
-        positions = {buffer: buffer.argument for buffer in buffers if buffer.argument is not None}
-        positions |= {buffer: arguments + at for at, buffer in enumerate([*outputs, *from_torch])}
-        addressed = [buffer for buffer in positions if buffer not in from_torch]
-        scratch = [buffer for buffer in buffers if buffer not in positions]
-        scalars = [source for source in last_use if isinstance(source, ScalarPart)]
-        # Its values are the addresses and scalars that kernels take, in this order.
-        places = {s: at for at, s in enumerate([*addressed, *scratch, *scalars, *from_torch])}
+        self._outputs = [buffer for buffer in returned if buffer not in from_torch]
+        made = enumerate([*self._outputs, *from_torch], start=arguments)
+        self._tensors = {x: f"t{x.argument}" for x in buffers if x.argument is not None}
+        self._tensors |= {buffer: f"t{at}" for at, buffer in made}
+        # All that passes between kernels shares one allocation, as each costs half a launch.
+        scratch = [buffer for buffer in buffers if buffer not in self._tensors]
+        self._offsets, self._scratch_bytes = lay_out_scratch(plan.steps, scratch)
+        passing = (buffer for buffer in from_torch if buffer not in returned)
+        self._to_free = sorted(passing, key=self._last_use.__getitem__, reverse=True)
+        self._values: dict[Buffer | ScalarPart, str] = {}  # as kernels take them
 
-        self._device = device
-        self._outputs = [(buffer.shape, buffer.strides, buffer.dtype) for buffer in outputs]
-        self._addressed = [positions[buffer] for buffer in addressed]
-        offsets, self._scratch_bytes = lay_out_scratch(plan.steps, scratch)
-        self._scratch_offsets = [offsets[buffer] for buffer in scratch]
-        self._scalars = [(scalar.argument, scalar.part) for scalar in scalars]
-        self._blanks: list[Any] = [None] * len(from_torch)
-        self._launches: list[tuple[Any, Sequence[int] | None]] = []
-        alive = from_torch.keys() - returned
-        for at, step in enumerate(plan.steps):
-            if isinstance(step, Kernel):
-                taken = [places[source] for source in step.sources if not isinstance(source, int)]
-                self._launches.append((make_launch(step), taken))
-                continue
-            alive -= (dead := {buffer for buffer in alive if last_use[buffer] < at})
-            self._launches.append(
-                (_TorchCall(step, device, positions, places, offsets, dead), None)
-            )
-        self._views = [(positions[buffer], view) for buffer, view in plan.views.items()]
-        self._results = [positions[at] if isinstance(at, Buffer) else at for at in plan.results]
+    def switch_to(self, device: torch.device) -> None:
+        current, index = self._constant(torch._C._cuda_getDevice), device.index
+        self._lines.append(f"if {current}() != {index}:")
+        self._lines.append(f"    with {self._constant(torch.cuda.device)}({index}):")
+        self._lines.append("        return run(arguments)")
 
-    def __call__(self, arguments: list[Any]) -> list[Tensor]:
-        # All our memory comes first, so that running out of it leaves nothing half written.
-        tensors = arguments.copy()
-        for shape, strides, dtype in self._outputs:
-            tensors.append(torch.empty_strided(shape, strides, dtype=dtype, device=self._device))
-        values: list[Any] = [tensors[at].data_ptr() for at in self._addressed]
-        tensors += self._blanks
-        if self._scratch_offsets:
-            tensors.append(torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device))
-            start = tensors[-1].data_ptr()
-            values += [start + offset for offset in self._scratch_offsets]
-        for at, part in self._scalars:
-            number = tensors[at].item() if isinstance(tensors[at], Tensor) else tensors[at]
-            values.append(getattr(number, part))
-        values += self._blanks
-        for launch, places in self._launches:
-            if places is None:
-                launch(tensors, values)
-            else:
-                launch([values[at] for at in places])
-        for at, view in self._views:
-            tensors[at] = view.of(tensors[at])
-        return [tensors[at] for at in self._results]
+    def allocate(self) -> None:
+        """All our memory comes first, so that running out of it leaves nothing half written."""
+        for buffer in self._outputs:
+            self._lines.append(f"{self._tensors[buffer]} = {self._empty(buffer)}")
+        if self._offsets:
+            block = Buffer(torch.uint8, (self._scratch_bytes,), (1,))
+            self._lines += [f"scratch = {self._empty(block)}", "start = scratch.data_ptr()"]
 
+    def unpack_scalars(self, inputs: Sequence[Node]) -> None:
+        for source in self._last_use:
+            if isinstance(source, ScalarPart):
+                item = ".item()" * (
+                    inputs[source.argument].op == Input(source.argument, "cpu tensor")
+                )
+                self._define(source, f"t{source.argument}{item}.{source.part}")
 
-class _TorchCall:
-    """Torch allocates its own results. They join a call's tensors and values."""
+    def launch(self, kernel: Kernel, launch: Launch) -> None:
+        passed = [source for source in kernel.sources if not isinstance(source, int)]
+        for source in passed:
+            if isinstance(source, Buffer) and source not in self._values:
+                self._define(source, self._address(source))
+        values = ", ".join(self._values[source] for source in passed)
+        self._lines.append(f"{self._constant(launch)}({values})")
 
-    def __init__(
-        self,
-        stage: LibraryStage,
-        device: torch.device,
-        positions: Mapping[Buffer, int],
-        places: Mapping[Any, int],
-        offsets: Mapping[Buffer, int],
-        dead: set[Buffer],
-    ) -> None:
-        self._call, self._device = stage.call, device
-        self._dead = [positions[buffer] for buffer in dead]
-        self._operands = [self._reader(*operand, positions, offsets) for operand in stage.operands]
-        self._results = [(at, x, positions[x], places[x]) for at, x in stage.results.items()]
+    def call_torch(self, stage: LibraryStage, position: int) -> None:
+        """Torch allocates its own results, so those that are dead are freed for it."""
+        while self._to_free and self._last_use[self._to_free[-1]] < position:
+            self._lines.append(f"del {self._tensors[self._to_free.pop()]}")
+        call = self._constant(partial(call_library, stage.call))
+        operands = ", ".join(self._operand(*operand) for operand in stage.operands)
+        self._lines.append(f"results = {call}([{operands}])")
+        for at, buffer in stage.results.items():
+            planned = self._constant(partial(as_planned, buffer, self._device))
+            self._lines.append(f"{self._tensors[buffer]} = {planned}(results[{at}])")
+        self._lines.append("del results")
 
-    def __call__(self, tensors: list[Any], values: list[Any]) -> None:
-        for position in self._dead:
-            tensors[position] = None
-        try:
-            results = call_library(self._call, [read(tensors) for read in self._operands])
-        except FusionError as error:
-            error.statement = self._call.statement
-            raise
-        for at, buffer, position, place in self._results:
-            tensors[position] = tensor = self._as_planned(results[at], buffer)
-            values[place] = tensor.data_ptr()
+    def finish(self) -> Runner:
+        for buffer, view in self._plan.views.items():
+            tensor = self._tensors[buffer]
+            self._lines.append(f"{tensor} = {self._constant(view.of)}({tensor})")
+        results = (
+            self._tensors[x] if isinstance(x, Buffer) else f"t{x}" for x in self._plan.results
+        )
+        lines = (*self._lines, f"return [{', '.join(results)}]")
+        return _maker(lines, len(self._constants))(self._constants)
 
-    def _reader(
-        self,
-        buffer: Buffer,
-        view: Strided,
-        positions: Mapping[Buffer, int],
-        offsets: Mapping[Buffer, int],
-    ) -> Callable[[list[Any]], Tensor]:
-        """Makes the operand from a call's tensors, in as few torch ops as it can."""
+    def _constant(self, value: Any) -> str:
+        self._constants.append(value)
+        return f"c{len(self._constants) - 1}"
+
+    def _define(self, source: Buffer | ScalarPart, text: str) -> None:
+        self._values[source] = name = f"p{len(self._values)}"
+        self._lines.append(f"{name} = {text}")
+
+    def _address(self, buffer: Buffer) -> str:
+        if buffer in self._offsets:
+            return f"start + {self._constant(self._offsets[buffer])}"
+        return f"{self._tensors[buffer]}.data_ptr()"
+
+    def _empty(self, buffer: Buffer) -> str:
+        """On a GPU as Inductor does it, in half the time of `torch.empty_strided`."""
+        empty = _empty_on_cpu
+        if self._device.type == "cuda":
+            empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+        layout = map(self._constant, (buffer.shape, buffer.strides, buffer.dtype))
+        return f"{self._constant(empty)}({', '.join(layout)})"
+
+    def _operand(self, buffer: Buffer, view: Strided) -> str:
+        """In as few torch ops as it can."""
         if 0 in buffer.shape:
-            return lambda tensors: self._new(buffer)
-        if buffer in offsets:
-            start = offsets[buffer] // buffer.dtype.itemsize + view.offset
-            return lambda tensors: tensors[-1].view(buffer.dtype).as_strided(*view[:2], start)
-        whole = itemgetter(positions[buffer])
+            return self._empty(buffer)
+        if buffer in self._offsets:
+            start = self._offsets[buffer] // buffer.dtype.itemsize + view.offset
+            dtype, *place = map(self._constant, (buffer.dtype, view.shape, view.strides, start))
+            return f"scratch.view({dtype}).as_strided({', '.join(place)})"
         is_whole = view == (buffer.shape, buffer.strides, 0)
-        return whole if is_whole else lambda tensors: view.of(whole(tensors))
+        whole = self._tensors[buffer]
+        return whole if is_whole else f"{self._constant(view.of)}({whole})"
 
-    def _as_planned(self, result: Tensor | None, buffer: Buffer) -> Tensor:
-        """Later kernels rely on its strides, which torch does not promise."""
-        if result is None:
-            return self._new(buffer).zero_()
-        assert (result.dtype, result.shape) == (buffer.dtype, buffer.shape)
-        if result.stride() == buffer.strides:
-            return result
-        dims = zip(buffer.shape, buffer.strides, result.stride(), strict=True)
-        if all(size == 1 or planned == given for size, planned, given in dims):
-            return result.as_strided(buffer.shape, buffer.strides)
-        return self._new(buffer).copy_(result)
 
-    def _new(self, buffer: Buffer) -> Tensor:
-        shape, strides = buffer.shape, buffer.strides
-        return torch.empty_strided(shape, strides, dtype=buffer.dtype, device=self._device)
+def _empty_on_cpu(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+@lru_cache(CACHED_TEXTS)
+def _maker(lines: tuple[str, ...], constants: int) -> Callable[[list[Any]], Runner]:
+    text = [
+        "def make(constants):",
+        f"    [{', '.join(f'c{at}' for at in range(constants))}] = constants",
+        "    def run(arguments):",
+        *(f"        {line}" for line in lines),
+        "    return run",
+    ]
+    scope: dict[str, Any] = {}
+    exec(compile("\n".join(text), "<fusion plan>", "exec"), scope)
+    return scope["make"]

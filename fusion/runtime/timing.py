@@ -1,12 +1,12 @@
 """Times kernels on memory of their own, so that no tensor of the user's is written twice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from frontend.dtypes import is_float8
 from frontend.errors import FusionError
-from fusion.runtime.launcher import CudaLaunch
+from fusion.runtime.launcher import cuda_launch
 from fusion.runtime.plan import Kernel
 from fusion.schedule.layout import VECTOR_BYTES, Buffer
 
@@ -14,22 +14,22 @@ RUNS = 10  # in a CUDA graph, which keeps the host's time out
 REPLAYS = 2
 
 
-def time_on_stand_ins(trials: Sequence[Sequence[Kernel]], device: torch.device) -> list[float]:
+def time_on_stand_ins(trials: Sequence[Sequence[Kernel]], device: torch.device) -> Iterator[float]:
     """The µs that each sequence of kernels takes."""
     if torch.cuda.is_current_stream_capturing():
         raise FusionError(
             "execute: tune=True cannot time kernels during CUDA graph capture; call it once first"
         )
     memory: dict[Buffer, torch.Tensor] = {}
-    times = []
-    with torch.cuda.device(device), torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda.synchronize()
-        for kernels in trials:
+    torch.cuda.synchronize(device)
+    stream = torch.cuda.Stream(device)
+    for kernels in trials:
+        with torch.cuda.device(device), torch.cuda.stream(stream):
             used = {s for kernel in kernels for s in kernel.sources if isinstance(s, Buffer)}
             memory = {buffer: memory[buffer] for buffer in used & memory.keys()}
             memory |= {buffer: _stand_in(buffer, device) for buffer in used - memory.keys()}
-            times.append(_time(kernels, memory, device))
-    return times
+            time = _time(kernels, memory, device)
+        yield time
 
 
 def _time(
@@ -41,11 +41,11 @@ def _time(
         values = [
             memory[source].data_ptr() if isinstance(source, Buffer) else 1 for source in passed
         ]
-        launches.append((CudaLaunch(kernel, device.index), values))
+        launches.append((cuda_launch(kernel, device.index), values))
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(capture_error_mode="thread_local")
     for launch, values in launches * RUNS:
-        launch(values)
+        launch(*values)
     graph.capture_end()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
     for event in events:

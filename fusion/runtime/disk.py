@@ -1,0 +1,89 @@
+"""The cache on disk. An entry that is missing, damaged or someone else's is simply made again."""
+
+import hashlib
+import logging
+import os
+import re
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+MAX_BYTES = 256 * 2**20  # of each shelf; about 20,000 kernels
+_SHARES = 16  # a write weighs only the entries whose names start with the same hex digit
+_OURS = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
+_DIGEST_BYTES = 32
+
+_log = logging.getLogger(__name__)
+
+
+def folder() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.expanduser(os.environ.get("FUSION_CACHE_DIR") or f"{user_cache}/fusion"))
+
+
+def read(shelf: str, key: str) -> bytes | None:
+    path = _path(shelf, key)
+    try:
+        with path.open("rb") as file:
+            owner, entry = os.fstat(file.fileno()).st_uid, file.read()
+    except OSError:
+        return None
+    digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+    if owner != os.geteuid() or digest != _digest(key, content):
+        _log.info("ignoring %s, which is damaged or belongs to another user", path)
+        return None
+    with suppress(OSError):
+        os.utime(path)  # what was used longest ago is dropped first
+    return content
+
+
+def write(shelf: str, key: str, content: bytes) -> None:
+    """Under another name first, so that other processes see all of it or nothing."""
+    path = _path(shelf, key)
+    try:
+        for directory in (path.parent.parent, path.parent):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_room(path, len(content))
+        descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_digest(key, content) + content)
+            os.replace(partial, path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except OSError as error:
+        _warn_once(path.parent.parent, error.strerror)
+
+
+def _path(shelf: str, key: str) -> Path:
+    return folder() / shelf / hashlib.sha256(key.encode()).hexdigest()
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    """With the key, so that an entry under another's name does not pass."""
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def _make_room(path: Path, nbytes: int) -> None:
+    """Drops the oldest, and with them what killed processes left. Other files are not ours."""
+    entries = []
+    for name in os.listdir(path.parent):
+        if name[0] == path.name[0] and _OURS.fullmatch(name):
+            with suppress(FileNotFoundError):  # another process dropped it
+                facts = os.stat(path.parent / name)
+                entries.append((facts.st_mtime_ns, max(facts.st_size, 4096), name))
+    for _, size, name in sorted(entries, reverse=True):
+        nbytes += size
+        if nbytes > MAX_BYTES // _SHARES:
+            (path.parent / name).unlink(missing_ok=True)
+
+
+@cache
+def _warn_once(directory: Path, cause: str | None) -> None:
+    _log.warning(
+        "fusion cannot write to its cache %s (%s), so later runs will compile again. "
+        "FUSION_CACHE_DIR names another folder",
+        directory,
+        cause,
+    )
