@@ -9,9 +9,9 @@ from benchmarks.measure import (
     Measurement,
     describe_gpu,
     measure_row,
+    print_header,
     print_row,
     start_worker,
-    time_a_warm_call,
 )
 from benchmarks.options import new_parser, positions_to_run
 from benchmarks.peers import PEERS
@@ -50,7 +50,6 @@ def main() -> None:
     parser = new_parser("benchmarks", __doc__)
     parser.add_argument("--table", choices=TABLES, default="targets")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--warm-call", action="store_true", help="also time the host's share")
     options = parser.parse_args()
     table, peers = TABLES[options.table], options.peers
     positions = positions_to_run(parser, options.match, table)
@@ -59,8 +58,7 @@ def main() -> None:
     with in_workers(job, positions, options.workers, start) as results:
         bandwidth = describe_gpu()
         print("Kernel time (elapsed time) in µs. Listed: Liger or FlagGems, earlier on an H200.\n")
-        print_row("Workload", "Floor", "Ours", "Over floor", "Target", *peers, "Listed")
-        print_row(*["---"] * (6 + len(peers)))
+        print_header("Workload", "Floor", "Ours", "Over floor", "Target", *peers, "Listed")
         for workload, found in zip([table[at] for at in positions], results, strict=True):
             if isinstance(found, Failure):
                 print_row(workload.title, "", f"FAILED: {found.summary}")
@@ -74,8 +72,6 @@ def main() -> None:
         print_summary(measured, group)
     for failure in failures:
         print(f"FAILED {failure}", flush=True)
-    if options.warm_call:
-        time_a_warm_call(peers)
     sys.exit(1 if failures else 0)
 
 

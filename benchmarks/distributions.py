@@ -2,7 +2,7 @@
 
 import torch
 
-from benchmarks.measure import describe_gpu, print_row
+from benchmarks.measure import describe_gpu, print_header, print_row
 from benchmarks.options import new_parser, positions_to_run
 from benchmarks.timing import kernel_times, wait_for_torch
 from benchmarks.workloads import TARGETS, Workload
@@ -25,8 +25,7 @@ def main() -> None:
     positions = positions_to_run(parser, parser.parse_args().match, table)
     describe_gpu()
     print("Kernel time on normal data in µs, and on other data as a multiple of that.\n")
-    print_row("Workload", *DISTRIBUTIONS)
-    print_row(*["---"] * (1 + len(DISTRIBUTIONS)))
+    print_header("Workload", *DISTRIBUTIONS)
     for workload in (table[at] for at in positions):
         normal, *others = times_of(workload)
         print_row(workload.title, f"{normal:.1f}", *(f"{time / normal:.2f}" for time in others))

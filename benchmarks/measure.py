@@ -22,7 +22,6 @@ from benchmarks.timing import (
 from benchmarks.turns import alone_on_gpu, sharing_gpu
 from benchmarks.workloads import TABLES, Workload
 from benchmarks.workloads.norms import layer_norm, softmax
-from benchmarks.workloads.streams import sub_alpha
 
 
 @dataclass
@@ -50,6 +49,11 @@ def start_worker(peers: Sequence[str]) -> None:
 
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: object) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
 
 
 def describe_gpu() -> float:
@@ -123,12 +127,3 @@ def _measure_fully(workload: Workload, peers: Sequence[str]) -> Measurement:
 def measure_row(table: str, peers: Sequence[str], position: int) -> Measurement:
     """Workloads hold lambdas, so only their positions can be sent to a worker."""
     return measure(TABLES[table][position], peers)
-
-
-def time_a_warm_call(peers: Sequence[str]) -> None:
-    workload = sub_alpha((1024,), torch.float32)
-    inputs = workload.make_inputs()
-    times = {"ours": elapsed_time(*_our_call(workload, inputs), count=2000)}
-    times |= {peer: elapsed_time(*peer_call(peer, workload, inputs), count=2000) for peer in peers}
-    listed = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
-    print(f"Host time of a warm call in µs ({workload.title}): {listed}")

@@ -12,7 +12,7 @@ from benchmarks.turns import inductor_taking_turns
 from benchmarks.workloads import Workload
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # our own workers fill the cores
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # our own workers fill the cores
 warnings.filterwarnings("ignore", ".*does not support code generation for complex")
 warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")
 
