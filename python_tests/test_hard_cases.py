@@ -455,3 +455,18 @@ def test_one_long_row():
     x = torch.arange(length, dtype=int32, device=DEVICE)
     expected = [I(length * (length - 1) // 2), x[0], x[-1], x[length // 2]]
     check(lambda fd, x: [fd.ops.sum(x), *fd.ops.aminmax(x), fd.ops.median(x)], [x], expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+def test_extremes_of_negated_ints(name, dtype):
+    """ptxas 12 loses the negation when it merges these into instructions of three operands."""
+
+    def build(ops, a, b, c, d, e, f):
+        pick = getattr(ops, name)
+        rows = (ops.amin if name == "minimum" else ops.amax)(-a, 1)
+        return [pick(pick(pick(b, -e), f), pick(a, pick(c, d))), rows]
+
+    inputs = [*random_tensor((6, 64, 1024), dtype)]
+    inputs[0] = inputs[0] // 2 + 40
+    check(lambda fd, *xs: build(fd.ops, *xs), inputs, build(torch, *inputs))

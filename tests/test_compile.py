@@ -224,3 +224,16 @@ def test_a_scan_of_broadcasts_alone_compiles(shape):
     rows, columns = shape
     inputs = meta(rows, 1), meta(1, 2 * columns, dtype=int32)[:, ::2], meta(1, columns)
     assert only_kernel(build, *inputs).compile().cubin
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64], ids=str)
+def test_no_negation_reaches_ptxas_beside_a_maximum_of_ints(dtype):
+    """`test_hard_cases.py` runs such kernels, which ptxas 12 gets wrong."""
+
+    def build(fd, x, y):
+        return fd.ops.amax(-x, 1), fd.ops.maximum(fd.ops.maximum(x * -1, y), x - y)
+
+    (kernel,) = plan(build, *[meta(64, 1024, dtype=dtype)] * 2).kernels
+    ptx = kernel.compile().ptx
+    assert re.search(r"max\.s\d", ptx)
+    assert not re.search(r"neg\.s|sub\.s\d+\s+%\w+, 0,|mul\.lo\.s.*, -1;", ptx)

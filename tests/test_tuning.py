@@ -1,5 +1,7 @@
 """Tuning: every candidate computes the same, and the fastest is remembered on disk."""
 
+import io
+import sys
 from dataclasses import replace
 
 import pytest
@@ -94,6 +96,16 @@ def tuned(group):
 
 def test_the_fastest_is_recorded_and_used_again(stopwatch):
     assert [tuned(new_group()), tuned(new_group()), stopwatch.uses] == [-1, -1, 1]
+
+
+def test_tuning_shows_progress_on_a_terminal_and_logs_its_choice(stopwatch, monkeypatch, caplog):
+    screen = io.StringIO()
+    screen.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", screen)
+    with caplog.at_level("INFO", "fusion"):
+        tuned(new_group())
+    assert "fusion: tuning fused_" in screen.getvalue()
+    assert "50.0 µs, from 100.0 by default" in caplog.text
 
 
 def test_the_default_stays_unless_it_loses_by_more_than_noise(stopwatch):

@@ -31,6 +31,7 @@ _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
 _OPTIONS |= {"debug": True, "sanitize_overflow": False}
 # Triton passes the second from 3.8 on, against a fault of ptxas 13.
 _PTXAS_FLAGS = ("--fmad=false", "--regAllocOptLevel=2")
+_NEGATION = re.compile(r"\bneg\.s(\d+)\s+(%\w+), (%\w+);")
 
 
 def load_module(source: str) -> dict[str, Any]:
@@ -76,7 +77,8 @@ def build(code: KernelCode, capability: int) -> tuple[str, bytes, int]:
     del stages["cubin"]  # it goes through temporary files
     for stage in stages.values():
         lowered = stage(lowered, metadata)
-    return lowered, _assembled(lowered, capability), metadata["shared"]
+    ptx = _without_negations(lowered)
+    return ptx, _assembled(ptx, capability), metadata["shared"]
 
 
 def resources_of(cubin: bytes) -> dict[str, int]:
@@ -87,6 +89,13 @@ def resources_of(cubin: bytes) -> dict[str, int]:
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
         report = subprocess.check_output(command, text=True)
     return {name: int(count) for name, count in re.findall(r"(REG|STACK):(\d+)", report)}
+
+
+def _without_negations(ptx: str) -> str:
+    """ptxas 12.8 and 12.9 drop an int's negation when they merge two minima or maxima into one."""
+    if not re.search(r"\b(min|max)\.[su]\d", ptx):
+        return ptx
+    return _NEGATION.sub(r"not.b\1 \2, \3; add.s\1 \2, \2, 1;", ptx)
 
 
 def _assembled(ptx: str, capability: int) -> bytes:

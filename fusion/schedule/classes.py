@@ -55,7 +55,7 @@ def _of_rows(work: Work, is_tiny: bool) -> SizeClass:
     if _is_a_usual_width(work):
         shortest, length, reach = 0, work.reduced, Reach.BATCHES
     elif work.reduced > (longest_selection(work.itemsize) if work.selects else LONGEST_RESIDENT):
-        return SizeClass(work, Reach.LENGTHS)
+        return SizeClass(work, Reach.LENGTHS, work.reduced)
     elif is_tiny and not (work.selects and work.reduced > 1024):
         (shortest, length), reach = _lengths_alike(work, is_tiny), Reach.ALIGNMENTS
         work = replace(work, is_aligned=False, can_peel=False, is_inner_aligned=False)
@@ -78,6 +78,7 @@ def _of_columns(work: Work) -> SizeClass:
     kept, shortest, length = round_up(work.kept), 0, work.reduced
     is_tiny = kept * length <= SMALL
     if work.sweeps > 1 or work.selects:
+        shortest = length
         if length <= LONGEST_RESIDENT:
             shortest, length = _lengths_alike(work, is_tiny and length <= 1024)
     elif is_tiny:
@@ -102,8 +103,8 @@ def _lengths_alike(work: Work, is_latency: bool) -> tuple[int, int]:
     if is_latency and not work.selects and (longest < 1024 or work.sweeps == 1):
         return 0, 2 * longest if longest.bit_length() % 2 == 0 else longest  # a power of four
     step = longest // 2
-    if work.selects and not work.sorts and not is_latency:
-        step //= 4  # it computes on padding too. Of 4000x2200: 42 padded to 4096, 17 exact.
+    if (work.crossed or work.selects) and not (work.sorts or is_latency):
+        step //= 4  # Memory does not hide their padding. Median of 4000x2200: 42 at 4096, 17 exact.
     elif longest > 1024 and not is_latency:
         step //= 2  # Softmax of 6000x2200 bfloat16: 19 padded to 4096, 13 exact
     longest = max(blocks(length, step) * step, SHORTEST)

@@ -75,11 +75,13 @@ def spelled_softmax(ops, x, dims):
 def softmax(graph, x):
     dims = graph.some_dims(x)
     _count(x, dims)
-    logs = x.array - _log_sum_exp(graph.xp, x.array, dims)
+    # The exponential of a logarithm magnifies its rounding errors.
+    wide = x.array.astype(np.longdouble) if isinstance(x.array, np.ndarray) else x.array
+    logs = wide - _log_sum_exp(graph.xp, wide, dims)
     op = graph.rng.choice(["softmax", spelled_softmax, "log_softmax"])
     if op == "log_softmax":
-        return graph.emit(op, x, dims, gives=logs, gain=2)
-    shares = graph.xp.exp(logs)
+        return graph.emit(op, x, dims, gives=logs.astype(x.array.dtype), gain=2)
+    shares = graph.xp.exp(logs).astype(x.array.dtype)
     return graph.emit(op, x, dims, gives=shares, gain=2 * peak(shares))
 
 
