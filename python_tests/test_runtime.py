@@ -107,7 +107,7 @@ def test_one_definition_tells_its_calls_apart(backend):
     for other in [x for each in others for x in (b, b, each)]:  # repeats have a short cut
         assert_matches(fd.execute([a, other], backend=backend)[0], a - other.flip(0))
     apart = memory[64:].view(4, 4)
-    for out in (apart, apart, a, apart, b, memory[34:50].view(4, 4)):
+    for out in (apart, apart, a, a, a, apart, b, b, b, memory[34:50].view(4, 4)):
         expected = a - b.flip(0)
         assert_matches(fd.execute([a, b], out=[out], backend=backend)[0], expected)
 
@@ -133,6 +133,16 @@ def test_a_repeated_call_is_checked_like_a_first_one(monkeypatch):
     after_repeats(x, 2, 5)
     monkeypatch.setattr(executor, "fingerprint", None)
     assert_matches(fd.execute([-x, 2, 7], backend=KERNELS)[0], 7 - x.view(2, 3))
+
+
+def test_repeats_that_pass_a_tensor_twice_take_the_short_cut(monkeypatch):
+    x, y = random_tensor((2, 8), torch.int64)
+    fd, expected = define(lambda fd, x, y: x - y, [x, y]), x - 3 * y
+    for call in range(3):
+        if call == 2:
+            monkeypatch.setattr(executor, "fingerprint", None)
+        fd.execute([x, y], out=[x], backend=KERNELS)
+    assert_matches(x, expected)
 
 
 def freed(x):

@@ -75,6 +75,7 @@ def test_unused_kernels_are_unloaded_but_not_those_of_a_cuda_graph(monkeypatch):
         gc.collect()
 
     x, graph = torch.arange(1000, device="cuda"), torch.cuda.CUDAGraph()
+    monkeypatch.setattr(launcher, "UNLOADED_AT_ONCE", 1)
     forget_all()
     with torch.cuda.graph(graph):
         (captured,) = run(lambda fd, x: x + 1001, x)

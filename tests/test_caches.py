@@ -101,6 +101,13 @@ def test_a_folder_that_cannot_be_written_gives_one_warning(builds, monkeypatch, 
     assert [record.levelname for record in caplog.records] == ["WARNING"]
 
 
+def test_tritons_own_interpreter_switch_is_named(empty_caches):
+    assert (
+        "FusionError: execute: Triton cannot compile"
+        in start(TRITON_INTERPRET="1").communicate()[1]
+    )
+
+
 DAMAGE = {
     "empty": lambda entry: b"",
     "truncated": lambda entry: entry[:-1],

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import torch
 
 from fusion.runtime.executor import Executor
-from fusion.runtime.runner import _maker, runner_for
+from fusion.runtime.runner import _code_of, runner_for
 from python_tests.helpers import define
 from tests.helpers import meta
 
@@ -39,7 +39,7 @@ def test_the_device_of_the_inputs_is_current_for_allocations_and_launches(monkey
 
 
 def test_sizes_share_its_text():
-    _maker.cache_clear()
+    _code_of.cache_clear()
     for rows in (4, 400, 40000):
         runner([meta(rows, 8)], "cpu", print)
-    assert _maker.cache_info().misses == 1
+    assert _code_of.cache_info().misses == 1

@@ -61,8 +61,9 @@ def repeated(step, count):
         (lambda ops, x: ops.sin(x), 400, torch.float32),
         (lambda ops, x: x**x, 90, torch.complex64),
         (lambda ops, x: x - ops.median(x, 1, keepdim=True).values, 40, torch.float32),
+        (lambda ops, x: ops.cumsum(x, 1), 500, torch.float32),
     ],
-    ids=["sines", "complex powers", "medians"],
+    ids=["sines", "complex powers", "medians", "scans"],
 )
 def test_long_functions_are_spread_over_kernels(step, count, dtype):
     kernels = plan(repeated(step, count), meta(8192, 4096, dtype=dtype)).kernels

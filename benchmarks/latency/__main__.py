@@ -11,6 +11,7 @@ PARTS = {
     "warm": calls.print_warm_calls,
     "first": first_calls.print_first_calls,
     "sizes": calls.print_new_sizes,
+    "sharing": calls.print_cost_of_sharing,
     "kernels": planning.print_kernel_counts,
     "graphs": planning.print_large_graphs,
 }
@@ -22,7 +23,7 @@ def main() -> None:
     parts = parser.parse_args().parts
     if {*parts} - {"kernels", "graphs"}:
         if not torch.cuda.is_available():
-            parser.error("warm, first and sizes need a CUDA GPU")
+            parser.error("only kernels and graphs can do without a CUDA GPU")
         describe_gpu()
     for part in parts:
         print()

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +12,10 @@ from torch import bfloat16, float32
 
 from benchmarks.measure import print_header, print_row
 from benchmarks.peers import peer_call
-from benchmarks.timing import Timed, repeat, wait_for_torch
-from benchmarks.workloads import Workload, norms, small, streams
+from benchmarks.timing import Timed, kernel_times, repeat, wait_for_torch
+from benchmarks.workloads import Workload, norms, order, small, streams
+from fusion import FusionCache
+from fusion.schedule import classes
 
 PEERS = ("eager", "compile", "jax")
 ROUNDS = 15
@@ -69,6 +72,7 @@ def print_new_sizes() -> None:
         small.thirty_ops,
         partial(norms.softmax, dtype=bfloat16),
         partial(norms.layer_norm_backward, dtype=bfloat16),
+        small.both_ways,
     ]
     for make in makers:
         first = make((300, 1024))
@@ -79,6 +83,22 @@ def print_new_sizes() -> None:
             _, *times = (_milliseconds(partial(run, *each), wait) for each in inputs)
             cells.append(f"{statistics.median(times):.2f}, {max(times):.2f}")
         print_row(first.name, *cells)
+
+
+def print_cost_of_sharing() -> None:
+    print("Kernel time of small calls in µs: by default, and with the tiles of a large call.\n")
+    print_header("Workload", "Shared", "Own", "Ratio")
+    shapes = [(30, 300), (7, 5000), (3000, 1100), (6000, 2200), (2048, 4096)]
+    makers = [norms.softmax, norms.layer_norm_backward, partial(order.median, dim=1)]
+    for workload in (make(shape, bfloat16) for make in makers for shape in shapes):
+        inputs, calls = workload.make_inputs(), []
+        for large in (classes.LARGE, 0):
+            FusionCache.reset()
+            with patch.object(classes, "LARGE", large):
+                calls.append((partial(workload.define(inputs).execute, inputs), wait_for_torch))
+                workload.check(inputs, calls[-1][0]())
+        shared, own = kernel_times(calls)
+        print_row(workload.title, f"{shared:.1f}", f"{own:.1f}", f"{shared / own:.2f}")
 
 
 def _for_any_size(name: str, workload: Workload, inputs: list[torch.Tensor]) -> tuple:

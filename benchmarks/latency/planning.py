@@ -29,6 +29,7 @@ def _spread(rng: Random, most: int) -> int:
 
 SHAPES = {
     "1 to 1,000 rows of 1,024": [(rows, 1024) for rows in range(1, COUNT + 1)],
+    "1 to 1,000 rows of 50,257": [(rows, 50257) for rows in range(1, COUNT + 1)],
     "Up to 100,000 rows of 768": _drawn(lambda rng: (_spread(rng, 100_000), 768)),
     "Both up to 4,096": _drawn(lambda rng: (rng.randint(1, 4096), rng.randint(1, 4096))),
     "Both up to 32,768": _drawn(lambda rng: (_spread(rng, 32768), _spread(rng, 32768))),

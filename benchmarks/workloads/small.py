@@ -3,7 +3,7 @@
 from torch import bfloat16, float32
 
 from benchmarks.workloads.dialects import from_formula
-from benchmarks.workloads.norms import EPSILON, ROW
+from benchmarks.workloads.norms import COLUMN, EPSILON, ROW
 
 
 def three_kernels():
@@ -14,6 +14,18 @@ def three_kernels():
 
     inputs = [((64, 256), float32)] * 3 + [((48, 512), float32)] * 3 + [((1000,), float32)] * 4
     return from_formula("ten inputs, three kernels", inputs, formula, None)
+
+
+def both_ways(shape):
+    """Softmax along rows, then along columns, twice over. No one kernel can do that."""
+
+    def formula(lib, x):
+        for dims in (ROW, COLUMN) * 2:
+            powers = lib.exp(x - lib.max(x, dims))
+            x = powers / lib.sum(powers, dims)
+        return x
+
+    return from_formula("four softmaxes", [(shape, bfloat16)], formula, None)
 
 
 def thirty_ops(shape):

@@ -49,6 +49,7 @@ class Executor:
         self._follows_current_device = "tensor" not in forms
         self._size_inputs = inputs_behind_sizes(graph)
         self._latest: tuple[object, IsAlike, Runner] = None, never, list
+        self._misses = 0  # of that test, by calls in a row that took its runner all the same
 
     def execute(
         self,
@@ -81,13 +82,10 @@ class Executor:
         if isinstance(found, Call):
             found.resize_outs(arguments)
             return self.execute(arguments[:first_out], out, device, backend, tune)
-        # Only a second call in a row makes a test, or calls that alternate would each make one.
-        repeats = found is runner and not self._follows_current_device
-        self._latest = (
-            options,
-            alike_test(arguments, self._size_inputs) if repeats else never,
-            found,
-        )
+        # Calls that alternate, or that never pass the test, must not each pay for making one.
+        self._misses = misses = self._misses + 1 if found is runner else 0
+        is_due = misses.bit_count() == 1 and not self._follows_current_device
+        self._latest = options, alike_test(arguments, self._size_inputs) if is_due else never, found
         return found(arguments)
 
     def bind(self, arguments: list[Any]) -> Call:

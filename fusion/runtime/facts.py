@@ -74,9 +74,14 @@ def fingerprint(arguments: list[Any]) -> Fingerprint:
                     )
                 )
             except RuntimeError as error:
+                got = (
+                    "a nested one"
+                    if argument.is_nested
+                    else f"one of layout {argument.layout} ({error})"
+                )
                 raise FusionError(
                     f"execute: argument {position} must be a dense tensor with memory of its own; "
-                    f"got one of layout {argument.layout} ({error})"
+                    f"got {got}"
                 ) from None
             continue
         if type(argument) is not float and not (type(argument) is int and argument in INT64):

@@ -18,6 +18,7 @@ from fusion.codegen.signature import KernelCode
 from fusion.runtime.compiler import CACHED_KERNELS, compile_kernels
 from fusion.runtime.plan import MAX_PARAMETERS, Kernel
 
+UNLOADED_AT_ONCE = 1024
 _SCRATCH_POINTERS = (0, 0)  # Triton appends two parameters, which our kernels never use
 
 _UNLOADING = threading.Lock()
@@ -26,8 +27,11 @@ _captured: set["_Module"] = set()  # a CUDA graph may launch these at any later 
 _unused: dict[int, list[Any]] = {}  # for each device, the driver's modules that await unloading
 
 
-def cuda_launch(kernel: Kernel, device: int) -> Callable[..., None]:
-    """A function of the addresses and scalars of one call."""
+def cuda_launch(kernel: Kernel, device: int, outlives_graphs: bool = False) -> Callable[..., None]:
+    """A function of the addresses and scalars of one call.
+
+    Once captured, the kernel stays loaded for good, unless the function `outlives_graphs`.
+    """
     code = kernel.code
     module = _module(code, kernel.card.capability, device)
     function, shared_bytes, pack = module.function, module.shared_bytes, module.pack
@@ -42,7 +46,8 @@ def cuda_launch(kernel: Kernel, device: int) -> Callable[..., None]:
             parameters, addresses = _start_thread(device)
         pack(parameters, 0, *values, *fixed)
         # The default stream is 0, and cannot be captured.
-        if (stream := current_stream(device)) and torch._C._cuda_isCurrentStreamCapturing():
+        stream = current_stream(device)
+        if stream and not outlives_graphs and torch._C._cuda_isCurrentStreamCapturing():
             _captured.add(module)
         status = launch_kernel(
             function, programs, 1, 1, threads, 1, 1, shared_bytes, stream, addresses, 0
@@ -78,9 +83,13 @@ _module = lru_cache(CACHED_KERNELS)(_Module)
 
 
 def _unload(unused: list[Any]) -> None:
-    """Their last launches must end first, and a capture must not be made to wait for that."""
+    """Their last launches must end first. That wait would spoil a capture, and one in another
+    thread cannot be seen, so it comes only once in many compiles.
+    """
     with _UNLOADING:
-        if (count := len(unused)) and not torch.cuda.is_current_stream_capturing():
+        if (
+            count := len(unused)
+        ) >= UNLOADED_AT_ONCE and not torch.cuda.is_current_stream_capturing():
             _checked(driver.cuCtxSynchronize())
             for _ in range(count):
                 _checked(driver.cuModuleUnload(unused.pop(0)))

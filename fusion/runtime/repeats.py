@@ -24,7 +24,9 @@ def alike_test(example: list[Any], size_inputs: Sequence[int]) -> IsAlike:
     Dynamo's guards compare types, dtypes, devices, shapes, strides, and the dispatch keys, which
     tell lazy conjugates and negatives. They need tensors, and we ask those to be aligned.
     """
-    places = [at for at, argument in enumerate(example) if isinstance(argument, torch.Tensor)]
+    last_place = {id(x): at for at, x in enumerate(example) if isinstance(x, torch.Tensor)}
+    places = sorted(last_place.values())  # the guards take each tensor once
+    twins = [(at, to) for at, x in enumerate(example) if (to := last_place.get(id(x), at)) != at]
     if not (places and _GUARDS) or any(example[at].data_ptr() % VECTOR_BYTES for at in places):
         return never
     guards = _GUARDS(
@@ -38,12 +40,15 @@ def alike_test(example: list[Any], size_inputs: Sequence[int]) -> IsAlike:
         if len(arguments) != count:
             return False
         tensors = arguments
-        if numbers:
+        if numbers or twins:
             for at, kind in numbers:
                 if type(arguments[at]) is not kind or (kind is int and arguments[at] not in INT64):
                     return False
             for at, size in sizes:
                 if arguments[at] != size:
+                    return False
+            for at, other in twins:
+                if arguments[at] is not arguments[other]:
                     return False
             tensors = [arguments[at] for at in places]
         try:  # first, since the guards abort the process on a tensor that has no sizes or strides

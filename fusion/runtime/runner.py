@@ -1,7 +1,7 @@
 """Turns a plan into a Python function that allocates, gathers each kernel's arguments and launches.
 
 The function is written out line by line, since loops over tables would double a call's time on the
-host. Sizes reach it as constants `c0`, `c1`, ..., so that other sizes share its text:
+host. Sizes reach it as globals `c0`, `c1`, ..., so that other sizes share its text:
 
     def run(arguments):
         [t0, t1] = arguments
@@ -14,6 +14,7 @@ host. Sizes reach it as constants `c0`, `c1`, ..., so that other sizes share its
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ def runner_for(
 class _Script:
     def __init__(self, plan: Plan, arguments: int, device: torch.device) -> None:
         self._plan, self._device = plan, device
-        self._constants: list[Any] = []
+        self._globals: dict[str, Any] = {}
         self._lines = [f"[{', '.join(f't{at}' for at in range(arguments))}] = arguments"]
         self._last_use = {s: at for at, step in enumerate(plan.steps) for s in step.sources}
         buffers = [source for source in self._last_use if isinstance(source, Buffer)]
@@ -122,11 +123,13 @@ class _Script:
             self._tensors[x] if isinstance(x, Buffer) else f"t{x}" for x in self._plan.results
         )
         lines = (*self._lines, f"return [{', '.join(results)}]")
-        return _maker(lines, len(self._constants))(self._constants)
+        # A copy, since Python specialises code to one set of globals.
+        run = self._globals["run"] = FunctionType(_code_of(lines).replace(), self._globals)
+        return run
 
     def _constant(self, value: Any) -> str:
-        self._constants.append(value)
-        return f"c{len(self._constants) - 1}"
+        self._globals[name := f"c{len(self._globals)}"] = value
+        return name
 
     def _define(self, source: Buffer | ScalarPart, text: str) -> None:
         self._values[source] = name = f"p{len(self._values)}"
@@ -163,14 +166,7 @@ def _empty_on_cpu(shape: Sequence[int], strides: Sequence[int], dtype: torch.dty
 
 
 @lru_cache(CACHED_TEXTS)
-def _maker(lines: tuple[str, ...], constants: int) -> Callable[[list[Any]], Runner]:
-    text = [
-        "def make(constants):",
-        f"    [{', '.join(f'c{at}' for at in range(constants))}] = constants",
-        "    def run(arguments):",
-        *(f"        {line}" for line in lines),
-        "    return run",
-    ]
+def _code_of(lines: tuple[str, ...]) -> CodeType:
     scope: dict[str, Any] = {}
-    exec(compile("\n".join(text), "<fusion plan>", "exec"), scope)
-    return scope["make"]
+    exec(compile("\n    ".join(["def run(arguments):", *lines]), "<fusion plan>", "exec"), scope)
+    return scope["run"].__code__

@@ -41,7 +41,7 @@ def _time(
         values = [
             memory[source].data_ptr() if isinstance(source, Buffer) else 1 for source in passed
         ]
-        launches.append((cuda_launch(kernel, device.index), values))
+        launches.append((cuda_launch(kernel, device.index, outlives_graphs=True), values))
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(capture_error_mode="thread_local")
     for launch, values in launches * RUNS:

@@ -19,6 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 from triton.compiler import ASTSource, make_backend
 
+from frontend.errors import FusionError
 from fusion.codegen.signature import KernelCode
 
 # The interpreter patches Triton's modules while it runs, so it excludes itself and the compiler.
@@ -49,6 +50,11 @@ def load_module(source: str) -> dict[str, Any]:
 
 def job_for(code: KernelCode, capability: int) -> tuple[ASTSource, GPUTarget, dict[str, Any]]:
     """As `triton.compile` takes it."""
+    if triton.knobs.runtime.interpret:
+        raise FusionError(
+            "execute: Triton cannot compile while TRITON_INTERPRET is set. Unset it, or pass "
+            'backend="interpreter" with CPU tensors'
+        )
     signature = {parameter.name: parameter.type for parameter in code.parameters}
     hints = {
         (position,): [["tt.divisibility", parameter.divisor]]

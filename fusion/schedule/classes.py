@@ -83,9 +83,10 @@ def _of_columns(work: Work) -> SizeClass:
             shortest, length = _lengths_alike(work, is_tiny and length <= 1024)
     elif is_tiny:
         length = SMALL // kept
-    elif not work.can_split:
+    elif not work.can_split or length <= FEW_ROWS:
         length = round_up(length)
-    like = replace(work, kept=kept if is_tiny else work.kept, reduced=length)
+    is_rounded = is_tiny or work.kept * length <= SMALL
+    like = replace(work, kept=kept if is_rounded else work.kept, reduced=length)
     return SizeClass(replace(like, columns=round_up(work.columns)), Reach.LENGTHS, shortest)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from frontend.ir import Map, Node
-from fusion.schedule.body import Step
+from fusion.schedule.body import Running, Step
 from fusion.schedule.scheduler import Stage
 from fusion.schedule.tiles import WARP, blocks
 
@@ -19,7 +19,8 @@ _MEDIUM = "div div_zeros sqrt rsqrt exp exp2 log log2 tanh sigmoid sigmoid_fast 
 _REAL = dict.fromkeys(_SHORT.split(), 1) | dict.fromkeys(_MEDIUM.split(), 25) | {"lgamma": 300}
 _SINE = 100
 _COMPLEX_FACTOR = 3
-_OF_A_FOLD = {"rank": 2500, "top": 8000}  # by their time to compile, for each tile
+_OF_A_FOLD = {"rank": 2500, "top": 8000}  # by their time to compile
+_OF_A_SCAN = 700  # for each piece of a row
 
 
 def instructions(value: Node | Step) -> int:
@@ -36,4 +37,6 @@ def code_size(stage: Stage) -> int:
     each = blocks(math.prod(loop.step for loop in nest.loops), WARP * nest.warps)
     inner = nest.reduction.axes if nest.reduction else body.kept
     maps = sum(instructions(step) for step in steps if not step.axes.isdisjoint(inner))
-    return each * maps + sum(_OF_A_FOLD.get(fold.kind or "", 0) for fold in body.folds)
+    scans = sum(isinstance(step.op, Running) for step in steps)
+    scans *= _OF_A_SCAN * (nest.reduction.pieces if nest.reduction else 0)
+    return each * maps + scans + sum(_OF_A_FOLD.get(fold.kind or "", 0) for fold in body.folds)
