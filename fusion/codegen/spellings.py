@@ -46,8 +46,7 @@ class Spelling:
 
 
 _ALSO_COMPLEX = (
-    "exp exp2 expm1 log log2 log10 log1p rsqrt "
-    "sin cos tan sinh cosh tanh asin acos asinh acosh atanh"
+    "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos asinh acosh atanh"
 )
 _ONLY_REAL = "erf erfc erfinv erfcinv lgamma nextafter"
 SPELLINGS = {
@@ -68,6 +67,7 @@ SPELLINGS = {
     "round": Spelling("{0}", float="libdevice.rint({0})"),
     "trunc": Spelling("{0}", float="libdevice.trunc({0})"),
     "sqrt": Spelling("square_root({0})", complex="complex_sqrt({all})"),
+    "rsqrt": Spelling("inverse_root({0})", complex="complex_rsqrt({all})"),
     "sigmoid": Spelling("sigmoid({0})", complex="complex_sigmoid({all})"),
     **{
         name: Spelling(f"libdevice.{name}({{0}})", complex=f"complex_{name}({{all}})")

@@ -66,6 +66,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
     with TRITON_LOCK:
         module = load_module(code.source)
     module["libdevice"] = _Libdevice()
+    module["inverse_root"] = module["libdevice"].rsqrt
     module["approximate"] = _approximate
     module["assert_in_range"] = _assert_in_range
     module["store_apart"] = _store_apart

@@ -66,6 +66,17 @@ def square_root(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def inverse_root(x: tl.tensor) -> tl.tensor:
+    """The instruction that libdevice would give. Linking that is a sixth of a norm's compile."""
+    if x.dtype == tl.float32:
+        return tl.inline_asm_elementwise(
+            "rsqrt.approx.f32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1
+        )
+    else:
+        return libdevice.rsqrt(x)
+
+
+@triton.jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
     one = tl.full([], 1.0, x.dtype)
     return divide(one, one + libdevice.exp(x * -1.0))
