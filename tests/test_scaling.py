@@ -71,6 +71,14 @@ def test_long_functions_are_spread_over_kernels(step, count, dtype):
     assert max(map(code_size, kernels)) <= MAX_INSTRUCTIONS
 
 
+def test_many_loads_among_long_functions_are_spread_over_kernels():
+    def build(fd, *xs):
+        return sum(x * fd.ops.rand_like(x) for x in xs)
+
+    kernels = plan(build, *[meta(18)] * 120).kernels
+    assert max(len(kernel.body.loads) for kernel in kernels) <= 80
+
+
 def test_too_many_ops_are_refused_as_they_are_recorded():
     with FusionDefinition() as fd:
         with pytest.raises(FusionError, match=r"define_vector: .* at most 50,000 .* 1,000,000,000"):

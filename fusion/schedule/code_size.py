@@ -21,6 +21,8 @@ _SINE = 100
 _COMPLEX_FACTOR = 3
 _OF_A_FOLD = {"rank": 2500, "top": 8000}  # by their time to compile
 _OF_A_SCAN = 700  # for each piece of a row
+# Triton visits the whole kernel for each load and store: 120 loads among 1,250 steps took it 31 s.
+_VISITS_AN_INSTRUCTION = 16
 
 
 def instructions(value: Node | Step) -> int:
@@ -37,6 +39,12 @@ def code_size(stage: Stage) -> int:
     each = blocks(math.prod(loop.step for loop in nest.loops), WARP * nest.warps)
     inner = nest.reduction.axes if nest.reduction else body.kept
     maps = sum(instructions(step) for step in steps if not step.axes.isdisjoint(inner))
-    scans = sum(isinstance(step.op, Running) for step in steps)
-    scans *= _OF_A_SCAN * (nest.reduction.pieces if nest.reduction else 0)
-    return each * maps + scans + sum(_OF_A_FOLD.get(fold.kind or "", 0) for fold in body.folds)
+    copies = nest.reduction.pieces if nest.reduction else 2  # one for an odd end
+    scans = _OF_A_SCAN * copies * sum(isinstance(step.op, Running) for step in steps)
+    layouts = copies * len(body.accesses) * copies * maps // _VISITS_AN_INSTRUCTION
+    return (
+        each * maps
+        + scans
+        + layouts
+        + sum(_OF_A_FOLD.get(fold.kind or "", 0) for fold in body.folds)
+    )

@@ -27,6 +27,7 @@ from fusion.schedule.visits import must_be_stored
 
 # Between cut points. These keep any one value within a kernel's limits, and planning linear.
 MAX_CONE = 96
+MAX_JOINED = 5  # times that, where a cat or a median of a stack has many operands
 MAX_RESHAPES = 3
 MAX_CONE_CODE = MAX_INSTRUCTIONS // 50  # a thread may hold about so many elements of a row
 
@@ -59,6 +60,8 @@ def cut_points(nodes: Sequence[Node], values: Sequence[Node]) -> set[Node]:
             is_large or must_be_stored(node) or (is_shared and _is_costly(node, members))
         ):
             chosen.add(node)
+        if max(len(members) / MAX_CONE, code / MAX_CONE_CODE) > MAX_JOINED:
+            chosen.update(x for x in node.operands if x.operands and x.numel)
         cones[node] = _Cone(frozenset({(node, 0)})) if node in chosen else cone
     return chosen
 
