@@ -104,7 +104,8 @@ def test_every_pointwise_op_and_cast_compiles(dtype):
                 results += [getattr(fd.ops, op.name)(*pair[: op.arity]) for pair in pairs]
         return results
 
-    assert only_kernel(build, meta(64, dtype=dtype), meta(dtype=dtype)).compile().cubin
+    kernels = plan(build, meta(64, dtype=dtype), meta(dtype=dtype)).kernels
+    assert all(each.cubin for each in compile_kernels([kernel.code for kernel in kernels], 90))
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=name_of)

@@ -32,6 +32,11 @@ def instructions(value: Node | Step) -> int:
     return count * _COMPLEX_FACTOR if value.dtype.is_complex else count
 
 
+def _triton_ops(step: Step) -> int:
+    """Most real functions are still one call when Triton lays a kernel out."""
+    return instructions(step) if step.dtype.is_complex or step.op == Map("random_bits") else 1
+
+
 def code_size(stage: Stage) -> int:
     """Each step is written out for each element that a thread holds, and in each looped sweep."""
     body, nest = stage.body, stage.nest
@@ -39,9 +44,11 @@ def code_size(stage: Stage) -> int:
     each = blocks(math.prod(loop.step for loop in nest.loops), WARP * nest.warps)
     inner = nest.reduction.axes if nest.reduction else body.kept
     maps = sum(instructions(step) for step in steps if not step.axes.isdisjoint(inner))
-    copies = nest.reduction.pieces if nest.reduction else 2  # one for an odd end
+    is_odd = len(nest.loops) == 1 and bool(nest.loops[0].extent % nest.vector)
+    copies = nest.reduction.pieces if nest.reduction else 1 + is_odd  # its end has its own text
     scans = _OF_A_SCAN * copies * sum(isinstance(step.op, Running) for step in steps)
-    layouts = copies * len(body.accesses) * copies * maps // _VISITS_AN_INSTRUCTION
+    visits = copies * len(body.accesses) * copies * sum(map(_triton_ops, steps))
+    layouts = visits // _VISITS_AN_INSTRUCTION
     return (
         each * maps
         + scans
