@@ -326,7 +326,7 @@ Primitive = (
 ) | (Generator | Gather | InRange | Overwrite | Ticket | Scatter | LibraryCall)
 
 
-@dataclass(eq=False, repr=False, slots=True)  # freezing would make a plan a tenth slower
+@dataclass(eq=False, repr=False, slots=True)  # a frozen one is slower to make
 class Node:
     op: Primitive
     operands: tuple["Node", ...]

@@ -30,7 +30,7 @@ def _write_kernel(steps: StepWriter) -> None:
         else:
             text.line(f"{loop.name}_start = {address.block(loop)} * {loop.tile}")
             address.define_index(loop, address.lanes(loop, f"{loop.name}_start"))
-    if len(nest.loops) == 1 and not nest.reduction and nest.loops[0].extent % nest.vector:
+    if nest.has_odd_end:
         _write_odd_length(steps, nest.loops[0])
         return
     for loop in nest.grid:

@@ -10,7 +10,7 @@ Scope = dict[Hashable, Parts]
 
 
 class _Scopes(ChainMap[Hashable, Parts]):
-    """The stock lookups take a tenth of a plan's time."""
+    """Without the generators and exceptions that slow the stock lookups."""
 
     def __contains__(self, key: object) -> bool:
         for scope in self.maps:  # noqa: SIM110

@@ -11,7 +11,7 @@ def is_capturing(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
     if not torch._C._cuda_getCurrentRawStream(device.index):
-        return False  # the default stream cannot be, and asking the driver costs half a launch
+        return False  # the default stream cannot be, and switching costs half a launch
     with torch.cuda.device(device):
         return torch.cuda.is_current_stream_capturing()
 

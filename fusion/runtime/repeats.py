@@ -1,4 +1,4 @@
-"""Tells that a call is like the one before, in a quarter of the time that `fingerprint` takes."""
+"""Tells that a call is like the one before, faster than by its `fingerprint`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

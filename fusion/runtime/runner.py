@@ -1,6 +1,6 @@
 """Turns a plan into a Python function that allocates, gathers each kernel's arguments and launches.
 
-The function is written out line by line, since loops over tables would double a call's time on the
+The function is written out line by line, since loops over tables would add to a call's time on the
 host. Sizes reach it as globals `c0`, `c1`, ..., so that other sizes share its text:
 
     def run(arguments):

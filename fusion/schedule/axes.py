@@ -41,7 +41,7 @@ class Axes:
     def resolve(self, linear: Linear) -> Linear:
         if self._successors.keys().isdisjoint(linear.axes):
             return linear
-        return linear.substituted(self._coordinate)
+        return linear.substituted(lambda axis: flattened(self.current([axis])))
 
     def canonical(self, index: Index) -> Index:
         if (found := self._canonical.get(index)) is None:
@@ -80,10 +80,6 @@ class Axes:
         for axis in unshared(axes, targets):
             any(self._join(axis, target) for target in unshared(targets, axes))
         return not unshared(axes, targets)
-
-    def _coordinate(self, axis: Axis) -> Linear:
-        now = self.current([axis])
-        return Linear.of(now[0]) if len(now) == 1 else flattened(now)
 
     def _make(self, extent: int, scopes: set[object]) -> Axis:
         axis = Axis(len(self._scopes), extent)

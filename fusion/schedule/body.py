@@ -326,10 +326,7 @@ class Body:
     ) -> Sweep:
         roots = [x for fold in (*folds, *crossed) for x in fold.operands]
         roots += [store.value for store in stores]
-        is_outside = frozenset(self.reduced).isdisjoint
-        steps = [
-            s for s in walk(roots, lambda step: is_outside(step.axes)) if not is_outside(s.axes)
-        ]
+        steps = filter(self.is_swept, walk(roots, lambda step: not self.is_swept(step)))
         return Sweep(tuple(steps), tuple(folds), tuple(crossed), tuple(stores))
 
     def _folds_over(self, axes: Sequence[Axis]) -> tuple[Step, ...]:

@@ -12,6 +12,7 @@ from frontend.ir import Fold, Graph, Input, Overwrite, View
 from fusion.schedule.tiles import (
     LONGEST_NETWORK,
     LONGEST_RESIDENT,
+    ONE_PROGRAM,
     SMALL,
     Reach,
     blocks,
@@ -64,8 +65,8 @@ def _of_rows(work: Work, is_tiny: bool) -> SizeClass:
     kept = min(FEW_ROWS, max(SMALL // length, 2))
     if work.kept == 1:
         kept = 1
-    elif work.crossed and work.kept * length <= 2048:  # which one program takes
-        kept = 2048 // length
+    elif work.crossed and work.kept * length <= ONE_PROGRAM:
+        kept = ONE_PROGRAM // length
     elif reach is not Reach.ALIGNMENTS:
         kept = max(work.kept, kept if is_tiny or reach is Reach.BATCHES else FILLING // length)
     row_bytes = work.row_bytes // work.reduced * length if length > work.reduced else work.row_bytes

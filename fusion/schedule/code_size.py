@@ -44,8 +44,7 @@ def code_size(stage: Stage) -> int:
     each = blocks(math.prod(loop.step for loop in nest.loops), WARP * nest.warps)
     inner = nest.reduction.axes if nest.reduction else body.kept
     maps = sum(instructions(step) for step in steps if not step.axes.isdisjoint(inner))
-    is_odd = len(nest.loops) == 1 and bool(nest.loops[0].extent % nest.vector)
-    copies = nest.reduction.pieces if nest.reduction else 1 + is_odd  # its end has its own text
+    copies = nest.reduction.pieces if nest.reduction else 1 + nest.has_odd_end
     scans = _OF_A_SCAN * copies * sum(isinstance(step.op, Running) for step in steps)
     visits = copies * len(body.accesses) * copies * sum(map(_triton_ops, steps))
     layouts = visits // _VISITS_AN_INSTRUCTION

@@ -5,7 +5,7 @@ from bisect import bisect, bisect_left
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 
 from frontend.ir import Cat, Fold, LibraryCall, Node, Overwrite, Scatter, walk
@@ -35,7 +35,7 @@ class Group:
     content: Schedulable
     why_cut: str = ""  # why it is not part of an earlier one
 
-    @property
+    @cached_property
     def cost(self) -> float:
         return cost(self.content.default_stages, self.content.card)
 

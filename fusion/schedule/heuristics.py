@@ -11,6 +11,7 @@ from fusion.schedule.classes import size_class
 from fusion.schedule.selections import selection_tiles
 from fusion.schedule.tiles import (
     LONGEST_RESIDENT,
+    ONE_PROGRAM,
     RESIDENT_WORDS,
     SMALL,
     WARP,
@@ -125,7 +126,7 @@ def _defers(work: Work) -> bool:
 def _crossed(work: Work, card: Card) -> Tiles:
     """Few programs, since each stores a row of partial results, and loads run far ahead."""
     lanes = _lanes(work, clamp(128 // work.held, 1, 32), False)
-    if work.kept * work.reduced <= 2048:  # one program needs no merge
+    if work.kept * work.reduced <= ONE_PROGRAM:
         tiles = families.resident_rows(work, lanes, 4)
         return replace(tiles, kept=round_up(work.kept))
     if not work.is_aligned:  # nothing is loaded ahead, so more warps must hide the wait

@@ -78,7 +78,7 @@ class Linear(_Sum):
     def stride(self, axis: Axis) -> int:
         """How far the first step along `axis` moves it."""
         if not self.divisions:
-            return abs(dict(self.terms).get(axis, 0))
+            return abs(self.coefficients([axis])[0])
         before = self.substituted(lambda _: ZERO)
         after = self.substituted(lambda each: ZERO + (each == axis))
         return abs(after.constant - before.constant)

@@ -94,6 +94,12 @@ class Nest:
         return replace(self, loops=tuple(loops), ranked=None, run=None)
 
     @property
+    def has_odd_end(self) -> bool:
+        """Whether it is one flat loop that ends within a vector, and so is written twice."""
+        is_flat = len(self.loops) == 1 and not self.reduction
+        return is_flat and self.loops[0].extent % self.vector != 0
+
+    @property
     def is_looped(self) -> bool:
         return bool(self.reduction and self.reduction.role is Role.LOOPED)
 

@@ -19,6 +19,7 @@ SHARED_BYTES = 88 * 1024
 # Layer norm of 2048x20001 bfloat16 on an H200: 94 µs resident, 75 looped.
 LONGEST_RESIDENT = 16384
 SMALL = 2**19  # elements, up to which one launch is faster than two; not swept
+ONE_PROGRAM = 2048  # elements, up to which one program folds both ways and needs no merge
 
 
 class Reach(IntEnum):
