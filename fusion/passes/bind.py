@@ -23,11 +23,14 @@ from frontend.ir import (
     Input,
     InRange,
     Iota,
+    LibraryCall,
     Map,
     Node,
     Output,
+    Pad,
     Parameter,
     Permute,
+    Reshape,
     Shape,
     Size,
     Sized,
@@ -43,6 +46,7 @@ from frontend.shapes import infer_shape
 from frontend.sized import Unexpand, resolve
 
 NOTHING: Mapping[int, Any] = MappingProxyType({})
+_BOUND = {Reshape, Expand, Window, Pad, LibraryCall}  # only binding makes these, with their shapes
 
 
 def bind_sizes(
@@ -54,6 +58,7 @@ def bind_sizes(
     """Give every node its real shape, and leave no `Size` or `Sized`. Conflicts raise here.
 
     `numbers` has the scalar inputs that shapes depend on; `strides` tells which dims are expanded.
+    A graph that is bound already passes unchanged.
     """
 
     def bound(node: Node) -> Node:
@@ -73,7 +78,7 @@ def bind_sizes(
             _check_expanded(node, node.op.dims, strides)
         if isinstance(node.op, Sized):
             return _bind_sized(node, node.op, numbers)
-        if not node.operands:
+        if not node.operands or type(node.op) in _BOUND:
             return node
         shape = infer_shape(node.origin, node.op, [operand.shape for operand in node.operands])
         return Node(node.op, node.operands, node.dtype, shape, node.origin, node.statement)

@@ -1,0 +1,1 @@
+"""Meets PyTorch where its users are: `torch.compile`, autograd and DTensor."""
