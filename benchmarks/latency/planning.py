@@ -33,6 +33,7 @@ SHAPES = {
     "Up to 100,000 rows of 768": _drawn(lambda rng: (_spread(rng, 100_000), 768)),
     "Both up to 4,096": _drawn(lambda rng: (rng.randint(1, 4096), rng.randint(1, 4096))),
     "Both up to 32,768": _drawn(lambda rng: (_spread(rng, 32768), _spread(rng, 32768))),
+    "Widths in steps of 64": _drawn(lambda rng: (_spread(rng, 4096), 64 * rng.randint(1, 256))),
 }
 
 
