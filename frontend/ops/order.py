@@ -12,6 +12,7 @@ from frontend.ir import (
     Cat,
     Dims,
     Gather,
+    InRange,
     Interpolation,
     Locate,
     Median,
@@ -21,7 +22,7 @@ from frontend.ir import (
     Top,
     Unsqueeze,
 )
-from frontend.ops.base import check_real
+from frontend.ops.base import check_rank, check_real
 from frontend.ops.reductions import DimsLike, FoldFamily, dims_or_all
 from frontend.promotion import Promotion, Tier, promote
 from frontend.sized import Fraction, KthOf, TopOf
@@ -85,7 +86,7 @@ class OrderOps(FoldFamily):
     ) -> TensorView:
         """The value a fraction `q` of the way through the sorted row; NaN if the row holds one.
 
-        A list of `q` adds a first dim. The result is Double for Double, and otherwise Float.
+        A list or a 1-d tensor of `q` adds a first dim. The result is Double for Double, else Float.
         """
         build, node = self._builder("quantile"), self._real_tensor("quantile", arg)
         if interpolation not in get_args(Interpolation):
@@ -94,13 +95,16 @@ class OrderOps(FoldFamily):
                 f"got {interpolation!r}"
             )
         dims, rank = _selected_dims("quantile", dim, node), arg.ndim
-        if getattr(q, "ndim", 0) or isinstance(q, torch.Tensor | TensorView):
+        if isinstance(q, TensorView):
+            is_list, fractions = bool(q.ndim), self._fractions_in_memory(q)
+        elif getattr(q, "ndim", 0) or isinstance(q, torch.Tensor):
             raise FusionError(
-                f"quantile: q must be a number, a scalar or a list of them, such as q.tolist(); "
-                f"got a {type(q).__name__}"
+                "quantile: q must be a value of this definition, a number or a list, "
+                f"such as q.tolist(); got a {type(q).__name__}"
             )
-        is_list = isinstance(q, list | tuple)
-        fractions = self._fractions(q if is_list else [q])
+        else:
+            is_list = isinstance(q, list | tuple)
+            fractions = self._fractions(q if is_list else [q])
         dtype = promote(Promotion.TO_FLOAT, [(Tier.TENSOR, node.dtype)])
         # With the fractions innermost, the programs that share a row are neighbours.
         rows = build.apply(Unsqueeze((rank,)), node)
@@ -153,6 +157,16 @@ class OrderOps(FoldFamily):
         while len(listed) > 1:  # in pairs, since a wide cat takes a kernel of its own
             listed = [build.apply(Cat(0), *listed[at : at + 2]) for at in range(0, len(listed), 2)]
         return listed[0]
+
+    def _fractions_in_memory(self, q: TensorView) -> Node:
+        """The host cannot see them, so one outside 0 to 1 is checked as an index out of range."""
+        build, node = self._builder("quantile"), self._real_tensor("quantile", q)
+        check_rank("quantile", "q", node, 0, 1)
+        node = build.unsqueeze(build.cast(node, torch.float64), range(1 - q.ndim))
+        is_outside = build.map("bitwise_not", build.compare("ge", node, 0))
+        is_outside = build.map("bitwise_or", is_outside, build.compare("gt", node, 1))
+        index, one = build.cast(is_outside, torch.int64), build.constant(1, torch.int64)
+        return build.map("where", build.apply(InRange(), index, one, dtype=torch.bool), node, 0.0)
 
     def _median(
         self, op: str, arg: TensorView, dim: DimsLike, keepdim: bool

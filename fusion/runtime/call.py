@@ -18,7 +18,7 @@ from fusion.passes.bind import (
     convert_to_destinations,
     results_of,
 )
-from fusion.runtime.facts import Facts, TensorFacts, check_inputs, check_tensor
+from fusion.runtime.facts import Facts, Numbers, TensorFacts, check_inputs, check_tensor
 from fusion.runtime.overlap import Meetings, find_meetings, overlaps_itself, share_memory
 from fusion.runtime.placement import common_device
 from fusion.runtime.views import Views, split_off_views
@@ -32,6 +32,8 @@ class Call:
     tensors: dict[int, TensorFacts]  # those that are passed by address, by position
     names: tuple[str, ...]
     resizes: dict[int, Shape]  # for the `out=` tensors that have no elements yet
+    recorded: Graph  # before binding
+    numbers: Numbers  # that its shapes depend on
 
     @cached_property
     def destinations(self) -> frozenset[int]:
@@ -63,7 +65,8 @@ class Call:
         if seed_device:
             seed = TensorFacts((), (), torch.int64, seed_device, 0, False, False, torch.Tensor)
             tensors[len(self.names)] = seed
-        return Call(bind_generator(self.graph), tensors, (*self.names, "seed", "offset"), {})
+        names = (*self.names, "seed", "offset")
+        return replace(self, graph=bind_generator(self.graph), tensors=tensors, names=names)
 
     def overlaps(self, meetings: Meetings) -> Overlaps:
         overlaps: dict[tuple[int | None, int | None], int] = {
@@ -130,7 +133,7 @@ def bind_call(
             tensors[position] = check_tensor(names[position], facts)
     shapes = [tensors[at].shape if at in tensors else () for at in range(len(inputs))]
     strides = {at: facts.strides for at, facts in tensors.items()}
-    graph = bind_sizes(graph, shapes, numbers, strides)
+    recorded, graph = graph, bind_sizes(graph, shapes, numbers, strides)
 
     resizes = {}
     if out is not None:
@@ -159,7 +162,7 @@ def bind_call(
     } - destinations
     if not any(tensors[at].device.type == "cpu" for at in tensors.keys() - movable):
         tensors = {at: facts for at, facts in tensors.items() if at not in movable}
-    return Call(graph, tensors, tuple(names), resizes)
+    return Call(graph, tensors, tuple(names), resizes, recorded, tuple(numbers.items()))
 
 
 def _destinations(graph: Graph) -> frozenset[int]:

@@ -13,6 +13,7 @@ from frontend.errors import FusionError, InternalError, blaming
 from frontend.ir import Graph, Input
 from frontend.scalars import inputs_behind_sizes
 from fusion.passes.bind import check_known_index
+from fusion.runtime.ahead import made_ahead, plan_ahead
 from fusion.runtime.call import Call, bind_call
 from fusion.runtime.compiler import compile_kernels
 from fusion.runtime.evaluator import Evaluator
@@ -105,7 +106,7 @@ class Executor:
             card = DEFAULT_CARD
         meetings = find_meetings(arguments, call.spans, call.destinations)
         with _our_fault():
-            return make_plan(call.with_generator(), call.overlaps(meetings), card)
+            return plan_ahead(call.with_generator(), call.overlaps(meetings), card)
 
 
 def _prepare(
@@ -224,7 +225,9 @@ def _back_end(
 
 def _logged_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
     start = time.perf_counter()
-    plan = make_plan(call, overlaps, card, tuner)
+    plan = (not tuner and made_ahead(call, overlaps, card)) or make_plan(
+        call, overlaps, card, tuner
+    )
     shapes = [list(facts.shape) for facts in call.tensors.values()]
     _log.info("planned for %s in %.1f ms: %r", shapes, 1000 * (time.perf_counter() - start), plan)
     return plan

@@ -1,0 +1,84 @@
+"""Turns an ATen graph into a function that runs our definitions between torch's ops."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.graph import _BoxedCodeGen
+
+from fusion.definition import FusionDefinition
+from fusion.interop.compile.nodes import example, hint, hinted_layout, is_write, moves_data
+from fusion.interop.compile.recording import record
+from fusion.interop.compile.regions import Region
+from fusion.runtime.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class FusedRegion:
+    ops: list[str]  # as ATen names them
+    definition: FusionDefinition
+    examples: tuple[Any, ...]  # meta tensors and numbers, like the inputs of the traced call
+    has_known_sizes: bool  # unlike after `nonzero`, where the examples are guesses
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.definition.explain(self.examples)
+
+
+def assemble(
+    module: fx.GraphModule, steps: list[fx.Node | Region], backend: str | None
+) -> tuple[Callable[[list[Any]], Any], list[FusedRegion]]:
+    """The function empties the list that it takes, so that each input is freed after its last use."""
+    graph, regions = fx.Graph(), []
+    values: dict[fx.Node, fx.Node] = {}
+
+    def value_of(node: fx.Node) -> fx.Node:
+        """A view or a size is worked out when it is first needed."""
+        if node not in values:
+            values[node] = graph.node_copy(node, value_of)
+        return values[node]
+
+    for step in steps:
+        if isinstance(step, fx.Node):
+            value_of(step)
+            continue
+        with FusionDefinition() as fd:
+            inputs = record(fd, step.nodes, step.outputs, step.device)
+        results = graph.call_function(
+            _caller(fd, step.device, backend), ([*map(value_of, inputs)],)
+        )
+        for at, node in enumerate(step.outputs):
+            values[node] = graph.call_function(operator.getitem, (results, at))
+        values |= {x: values[x.all_input_nodes[0]] for x in step.nodes if is_write(x)}
+        ops = [str(x.target) for x in step.nodes if moves_data(x)]
+        examples = tuple(_stand_in(value, step.device) for value in example(inputs))
+        regions.append(FusedRegion(ops, fd, examples, not free_unbacked_symbols(example(inputs))))
+    graph.set_codegen(_BoxedCodeGen())
+    run = partial(fx.GraphModule(module, graph).forward)
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run, regions
+
+
+def _caller(
+    fd: FusionDefinition, device: torch.device, backend: str | None
+) -> Callable[[list[Any]], list[Tensor]]:
+    execute = fd._recorded().execute
+
+    def fused(arguments: list[Any]) -> list[Tensor]:
+        return execute(arguments, None, device, backend, False)
+
+    return fused
+
+
+def _stand_in(value: Any, device: torch.device) -> Any:
+    if isinstance(value, torch.SymInt):
+        return hint(value)
+    if not isinstance(value, Tensor):
+        return value.node.pytype(1) if isinstance(value, torch.types.py_sym_types) else value
+    place = "meta" if value.device == device else "cpu"
+    return torch.empty_strided(*hinted_layout(value), dtype=value.dtype, device=place)

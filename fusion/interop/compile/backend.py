@@ -1,0 +1,117 @@
+"""`torch.compile(model, backend="fusion")`: the stages from Dynamo's graph to a function."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as aot_config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils._python_dispatch import _disable_current_modes
+
+from fusion.interop.compile.assembly import FusedRegion, assemble
+from fusion.interop.compile.census import report_on
+from fusion.interop.compile.decompositions import decompositions
+from fusion.interop.compile.flow import Flow
+from fusion.interop.compile.in_place import update_in_place
+from fusion.interop.compile.layouts import convolve_channels_last, pad_products
+from fusion.interop.compile.quantile import keep_quantiles_whole
+from fusion.interop.compile.regions import in_regions
+from fusion.interop.compile.report import CompileReport
+from fusion.interop.compile.support import Support
+from fusion.interop.compile.tidy import share_equal_nodes, sizes_from_symbols
+from fusion.runtime.collector import collector_paused
+from fusion.runtime.compiler import compile_kernels
+from fusion.runtime.placement import BACKENDS
+
+OPTIONS = ("backend", "report")
+
+_log = logging.getLogger(__name__)
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """The entry point. Dynamo calls it with each graph that it captures."""
+    compiler = _Compiler(*_checked(mode, options or {}))
+    keep_quantiles_whole(module, compiler.support.device_types)
+    trace = aot_autograd(
+        decompositions=decompositions(),
+        partition_fn=compiler.partition,
+        inference_compiler=partial(compiler.compile, "inference"),
+        fw_compiler=partial(compiler.compile, "forward"),
+        bw_compiler=partial(compiler.compile, "backward"),
+        keep_inference_input_mutations=True,
+    )
+    with collector_paused():
+        return trace(module, examples)
+
+
+def _checked(mode: str | None, options: Mapping[str, Any]) -> tuple[str, CompileReport | None]:
+    name = 'torch.compile(backend="fusion")'
+    backend = options.get("backend") or os.environ.get("FUSION_BACKEND") or "triton"
+    if mode:
+        raise ValueError(f"{name}: has no modes; got mode={mode!r}")
+    if unknown := [key for key in options if key not in OPTIONS]:
+        raise ValueError(f"{name}: its options are {' and '.join(OPTIONS)}; got {unknown}")
+    if backend not in [*BACKENDS]:
+        raise ValueError(
+            f"{name}: the option backend (or FUSION_BACKEND) must be one of "
+            f"{', '.join(BACKENDS)}; got {backend!r}"
+        )
+    if not isinstance(report := options.get("report"), CompileReport | None):
+        raise TypeError(f"{name}: the option report must be a fusion.CompileReport; got {report!r}")
+    return backend, report
+
+
+class _Compiler:
+    def __init__(self, backend: str, report: CompileReport | None) -> None:
+        self._backend, self._report = backend, report
+        self.support = Support(BACKENDS[backend])
+
+    def partition(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
+        """Layouts are chosen for both passes at once, so that what is saved needs no copy."""
+        self._optimise(joint.graph)
+        with aot_config.patch(cse=False):
+            return min_cut_rematerialization_partition(joint, inputs, **options)
+
+    def compile(self, kind: str, module: fx.GraphModule, examples: Any) -> Callable[..., Any]:
+        graph = module.graph
+        if kind == "inference":
+            self._optimise(graph)
+        update_in_place(graph)
+        sizes_from_symbols(graph)
+        with _disable_current_modes(), collector_paused():
+            obstacles = self.support.obstacles(graph)
+            run, regions = assemble(module, in_regions(Flow(graph, obstacles)), self._backend)
+            if self._backend == "triton":
+                _compile_together(regions)
+        report = report_on(kind, graph, obstacles, regions)
+        _log.info("%s", report)
+        if self._report is not None:
+            self._report.graphs.append(report)
+        return run
+
+    def _optimise(self, graph: fx.Graph) -> None:
+        share_equal_nodes(graph)
+        with _disable_current_modes():
+            obstacles = self.support.obstacles(graph)
+        convolve_channels_last(graph, obstacles, self.support.device_types)
+        pad_products(graph, self.support.device_types)
+        share_equal_nodes(graph)
+
+
+def _compile_together(regions: Sequence[FusedRegion]) -> None:
+    """On all cores, where the first run would take one region after another."""
+    plans = [region.plan for region in regions if region.has_known_sizes]
+    if plans:
+        codes = [kernel.code for plan in plans for kernel in plan.kernels]
+        compile_kernels(codes, plans[0].card.capability)

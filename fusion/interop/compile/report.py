@@ -1,0 +1,66 @@
+"""What `torch.compile` fused, what it left to torch, and why."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from fusion.interop.compile.assembly import FusedRegion
+
+
+class LeftOp(NamedTuple):
+    op: str
+    reason: str
+    line: str  # of the model, where torch knows it
+
+
+@dataclass(frozen=True)
+class GraphReport:
+    """Views, sizes and empty allocations move no data, and are not counted."""
+
+    kind: str  # "inference", "forward" or "backward"
+    regions: "list[FusedRegion]"
+    fused: int
+    library: list[str]  # matrix products, convolutions and attention
+    left: list[LeftOp]  # all else that torch runs
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.kind} graph: {self.fused} of {self.fused + len(self.left)} ops fused into "
+            f"{len(self.regions)} regions, around {len(self.library)} matrix products, "
+            "convolutions and attentions"
+        ]
+        for (op, reason, line), count in Counter(self.left).items():
+            lines.append(f"  in torch: {op}{f' ({count} times)' * (count > 1)}, as {reason}")
+            lines += [f"    {line}"] * bool(line)
+        for ops, count in Counter(_summary(region.ops) for region in self.regions).items():
+            lines.append(f"  fused{f' ({count} times)' * (count > 1)}: {ops}")
+        return "\n".join(lines)
+
+
+@dataclass(eq=False)
+class CompileReport:
+    """Pass it as `torch.compile(..., backend="fusion", options={"report": report})`.
+
+    It gains an entry for each graph as that is compiled, so a backward one at the first backward pass.
+    """
+
+    graphs: list[GraphReport] = field(default_factory=list)
+
+    @property
+    def left(self) -> list[LeftOp]:
+        return [op for graph in self.graphs for op in graph.left]
+
+    @property
+    def fused_share(self) -> float:
+        """Of the ops other than matrix products, convolutions and attention."""
+        fused = sum(graph.fused for graph in self.graphs)
+        return fused / (fused + len(self.left)) if self.left else 1.0
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.graphs)) or "no graph has been compiled"
+
+
+def _summary(ops: list[str]) -> str:
+    return ", ".join(dict.fromkeys(re.sub(r"^\w+\.|\.\w+$", "", op) for op in ops))

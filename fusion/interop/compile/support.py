@@ -1,0 +1,79 @@
+"""Which nodes we can fuse, and why not the others."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from frontend.errors import FusionError
+from frontend.ops import Ops
+from frontend.recorder import Recorder
+from fusion.interop.compile.aten import TABLE, Unsupported
+from fusion.interop.compile.nodes import aliases, is_dense, is_part, is_write, tensors_of
+from fusion.interop.compile.recording import record
+
+
+class Support:
+    def __init__(self, device_types: tuple[str, ...]) -> None:
+        self.device_types = device_types
+        self._tried: dict[Hashable, str] = {}
+
+    def obstacle(self, node: fx.Node) -> str:
+        """Empty if there is none, whatever the node's neighbours are."""
+        if is_part(node):
+            return self.obstacle(node.all_input_nodes[0])
+        if node.op != "call_function" or not (node.target in TABLE or is_write(node)):
+            return "we have no such op"
+        arguments = fx.node.map_arg((node.args, node.kwargs), _described)
+        key = node.target, repr(arguments), _described(node)
+        if key not in self._tried:
+            self._tried[key] = self._misplaced(node) or _refusal(node)
+        return self._tried[key]
+
+    def obstacles(self, graph: fx.Graph) -> dict[fx.Node, str]:
+        """For each node that is left to torch."""
+        found: dict[fx.Node, str] = {}
+        exposed: set[fx.Node] = set()  # what torch sees of it, strides included
+        for node in reversed(graph.nodes):
+            obstacle = self.obstacle(node)
+            is_computed = not (obstacle or aliases(node) or is_part(node) or is_write(node))
+            if is_computed and node in exposed and not all(map(is_dense, tensors_of(node))):
+                obstacle = "torch gives its result gaps in memory"
+            if obstacle:
+                found[node] = obstacle
+            if obstacle or (node in exposed and aliases(node)):
+                exposed.update(node.all_input_nodes)
+        return found
+
+    def _misplaced(self, node: fx.Node) -> str:
+        results = tensors_of(node)
+        operands = [tensor for operand in node.all_input_nodes for tensor in tensors_of(operand)]
+        if not results or any("val" not in operand.meta for operand in node.all_input_nodes):
+            return "its operands or its result are of unknown type"
+        if any(x.layout != torch.strided or x.is_nested for x in results + operands):
+            return "it is sparse or nested"
+        if (device := results[0].device).type not in self.device_types:
+            return f"it is on {device}"
+        if any(x.device != device and (x.ndim or not x.is_cpu) for x in operands):
+            return "it moves data between devices"
+        return ""
+
+
+def _described(node: fx.Node) -> str:
+    value: Any = node.meta.get("val")
+    if isinstance(value, Tensor):
+        return f"{value.dtype} {value.layout} {value.device} {value.shape}"
+    return type(value).__name__
+
+
+def _refusal(node: fx.Node) -> str:
+    """Recording the node alone tells."""
+    parts = [user for user in node.users if is_part(user)]
+    outputs = [x for x in (node, *parts) if isinstance(x.meta["val"], Tensor) and not is_write(x)]
+    try:
+        with Recorder(Ops()) as fd:
+            record(fd, [node, *parts], outputs, tensors_of(node)[0].device)
+    except (Unsupported, FusionError, TypeError) as error:
+        return str(error).splitlines()[0]
+    return ""
