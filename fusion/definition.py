@@ -14,6 +14,7 @@ from fusion.runtime.facts import flatten, listed
 from fusion.runtime.placement import DeviceLike, check_options, place
 
 if TYPE_CHECKING:  # The compiler loads with the first definition, which halves the time to import.
+    from fusion.interop.autograd import FusedFunction
     from fusion.runtime.executor import Executor
     from fusion.runtime.plan import Plan
 
@@ -68,6 +69,18 @@ class FusionDefinition(OlderRecorder):
         except FusionError as error:
             self._complete(error, arguments)
             raise
+
+    def as_function(self, *, backend: str | None = None) -> "FusedFunction":
+        """`f(*inputs)`, which returns a tuple and takes part in torch's autograd.
+
+        Its backward pass is derived from the definition and fused. Both run on `backend`, which
+        is as in `execute`.
+        """
+        from fusion.interop.autograd import FusedFunction
+
+        backend = self._default_backend if backend is None else backend
+        executor = self._recorded()
+        return FusedFunction(executor, self.ops._transcript.statements, backend, self._complete)
 
     def explain(self, inputs: Iterable[Any], target: str | None = None) -> "Plan":
         """The kernels that `execute` would launch, without compiling or running them.

@@ -1,0 +1,58 @@
+"""Python's operators on nodes, so that a rule reads as its formula."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from frontend.builder import Builder
+from frontend.ir import Node
+
+Operator = Callable[["Formula", "Formula | float"], "Formula"]
+
+
+def _operator(name: str, is_reflected: bool = False) -> Operator:
+    def apply(self: "Formula", other: "Formula | float") -> "Formula":
+        operands = [self.node, _operand(other)]
+        return Formula(self.build, self.build.map(name, *operands[:: -1 if is_reflected else 1]))
+
+    return apply
+
+
+def _comparison(name: str) -> Operator:
+    return lambda a, b: Formula(a.build, a.build.compare(name, a.node, _operand(b)))
+
+
+def _operand(value: "Formula | float") -> Node | float:
+    return value.node if isinstance(value, Formula) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    build: Builder
+    node: Node
+
+    __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", is_reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", is_reflected=True)
+    __floordiv__, __pow__ = _operator("floor_divide"), _operator("pow")
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
+    equals, differs = _comparison("eq"), _comparison("ne")
+
+    def __neg__(self) -> "Formula":
+        return self.map("neg")
+
+    def __invert__(self) -> "Formula":
+        return self.map("bitwise_not")
+
+    def map(self, name: str) -> "Formula":
+        return Formula(self.build, self.build.map(name, self.node))
+
+    def choose(self, if_true: "Formula | float", if_false: "Formula | float") -> "Formula":
+        """One of the two must be a formula, which gives the dtype."""
+        choices = _operand(if_true), _operand(if_false)
+        return Formula(self.build, self.build.map("where", self.node, *choices))
+
+    def matches(self, other: "Formula") -> "Formula":
+        """Equal, or both NaN."""
+        return self.equals(other) | (self.differs(self) & other.differs(other))
