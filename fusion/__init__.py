@@ -9,6 +9,7 @@ from fusion import pytorch_utils
 from fusion.alias import install_as_nvfuser
 from fusion.cache import FusionCache, LruFusionCache
 from fusion.definition import FusionDefinition
+from fusion.interop.dtensor import execute_with_dtensors
 from fusion.versions import __version__ as __version__
 from fusion.versions import version
 
@@ -27,6 +28,7 @@ __all__ = [
     "Vector",
     "compute_contiguity",
     "compute_tensor_descriptor",
+    "execute_with_dtensors",
     "install_as_nvfuser",
     "pytorch_utils",
     "version",

@@ -9,7 +9,7 @@ from frontend.errors import FusionError
 
 NAMES = ("nvfuser_direct", "nvfuser")
 # Lightning Thunder imports these before it knows whether it needs them.
-UNSUPPORTED = ("multidevice", "ParallelType", "execute_with_dtensors")
+UNSUPPORTED = ("multidevice", "ParallelType")
 
 
 class _Unsupported:
@@ -17,7 +17,9 @@ class _Unsupported:
         self._name = name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(f"{self._name}: nvFuser's multi-device API is not supported")
+        raise NotImplementedError(
+            f"{self._name}: nvFuser's multi-device API is not supported; use execute_with_dtensors"
+        )
 
     def __getattr__(self, attribute: str) -> NoReturn:
         if attribute.startswith("_"):  # which tools such as `inspect` probe

@@ -292,6 +292,8 @@ from nvfuser.pytorch_utils import torch_dtype_to_nvfuser_dtype
 from nvfuser_direct import DataType, ParallelType, execute_with_dtensors, multidevice, version
 assert importlib.util.find_spec("nvfuser_direct") and version() >= "0.2.28"
 assert nvfuser.FusionDefinition is fusion.FusionDefinition and DataType.Float4_e2m1fn_x2
+assert execute_with_dtensors is fusion.execute_with_dtensors
+assert "torch.distributed.tensor" not in sys.modules
 with pytest.raises(NotImplementedError, match="multidevice"):
     multidevice.DeviceMesh
 """
