@@ -13,7 +13,7 @@ from python_tests.programs.stand_in import NUMPY
 STEP = 1e-6
 
 
-def check_gradients(family, seed, backend=KERNELS):
+def check_gradients(family, seed, backend):
     """The program's own values are whole and full of ties, so its floats are drawn anew."""
     rng = Random(seed)
     program = random_program(rng, family, rng.randint(2, 12), xp=NUMPY)
@@ -45,9 +45,12 @@ def check_gradients(family, seed, backend=KERNELS):
         )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    ("backend", "seed"), [(KERNELS if seed < 6 else "torch", seed) for seed in range(40)]
+)
 @pytest.mark.parametrize("family", ["exact", "inexact"])
-def test_random_graph(monkeypatch, family, seed):
+def test_random_graph(monkeypatch, family, backend, seed):
+    """Unfused ops test the rules in a fraction of the time."""
     for module in (exact, inexact):
         monkeypatch.setattr(module, "DTYPES", (torch.float64,))
-    check_gradients(family, seed)
+    check_gradients(family, seed, backend)

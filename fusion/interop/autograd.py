@@ -1,9 +1,10 @@
 """A definition as a function that takes part in torch's autograd, with a fused backward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from frontend.errors import FusionError
 from frontend.ir import Graph, Input, LibraryCall, rewrite
 from frontend.scalars import inputs_behind_sizes
 from frontend.transcript import Statement
+from fusion.cache import FusionCache
 from fusion.passes.bind import bind_generator
 from fusion.passes.differentiate import Derivative, differentiate
 from fusion.passes.differentiate.conventions import mark_conventions, side_effects
@@ -26,6 +28,9 @@ from fusion.schedule.layout import Buffer
 
 Complete = Callable[[FusionError, list[Any]], None]  # adds the user's line to an error
 CACHED_BACKWARDS = 64  # for each kind of call, by which outputs have gradients
+
+# Equal definitions share their passes, for as long as they share an executor.
+_SHARED: WeakKeyDictionary[Executor, dict[Hashable, Callable[..., "_Passes"]]] = WeakKeyDictionary()
 
 
 class FusedFunction:
@@ -42,8 +47,10 @@ class FusedFunction:
         graph = executor.graph
         self._executor, self._backend, self._complete = executor, backend, complete
         self._size_inputs = inputs_behind_sizes(graph)
-        marked, effects = mark_conventions(graph, statements), side_effects(graph, statements)
-        self._passes = lru_cache(CACHED_CALLS)(partial(_Passes, marked, effects, backend))
+        marked = FusionCache.get()._shared(Executor(mark_conventions(graph, statements)))
+        options = side_effects(graph, statements), backend
+        passes = lru_cache(CACHED_CALLS)(partial(_Passes, marked.graph, *options))
+        self._passes = _SHARED.setdefault(marked, {}).setdefault(options, passes)
 
     def __call__(self, *inputs: Any) -> tuple[Tensor, ...]:
         arguments = flatten(inputs)
@@ -122,13 +129,19 @@ class _Passes:
         constant = [at for at, to in enumerate(destinations) if to is None]
         constant = [at for at in constant if at not in self.differentiable]
         self._passed = [*self.differentiable, *constant]
+        # A write may reach into an input that is returned as it was.
+        unwritten = {at for at in graph.returns if at < self._inputs} - set(destinations)
+        self._exposed = [(at, to) for at in unwritten for to in destinations if to is not None]
         self._returns = [
             at if at < self._inputs else self._inputs + self._passed.index(at - self._inputs)
             for at in graph.returns
         ]
 
     def apply(self, arguments: list[Any]) -> tuple[Tensor, ...]:
-        passes, given = self, arguments
+        passes, given, returned = self, arguments, [*arguments]
+        for at, to in self._exposed:
+            if arguments[at].untyped_storage() is arguments[to].untyped_storage():
+                returned[at] = arguments[at].clone()
         if self._dirty:
             given = self._ready_to_write(arguments)
         if self._draws:
@@ -136,7 +149,7 @@ class _Passes:
             is_captured = is_capturing(device)
             passes = self._captured() if is_captured else self
             given = given + draw(device, self._draws, is_captured)
-        places = (*arguments, *Fused.apply(passes, *given))
+        places = (*returned, *Fused.apply(passes, *given))
         for at in self._dirty:
             if given[at] is not arguments[at]:
                 arguments[at].copy_(given[at])

@@ -56,7 +56,7 @@ def differentiate(
     graph: Graph, wanted: Collection[int], side_effects: Collection[int] = ()
 ) -> Derivative:
     """For the inputs at `wanted`. What is written into `side_effects` has no gradient."""
-    tape, graph = record(graph)
+    tape, graph = record(graph, wanted)
     active = depending_on(tape, (graph.inputs[at] for at in wanted))
     differentiable = tuple(
         at

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import torch
 
-from frontend.ir import Constant, Node, Shape
+from frontend.ir import Constant, Map, Node, Shape
 from fusion.passes.differentiate.formula import Formula
-from fusion.passes.differentiate.tape import Tape, quotient_of, unrounded, without_leading_ones
+from fusion.passes.differentiate.tape import Tape, without_leading_ones
 
 
 class Factor(NamedTuple):
@@ -111,21 +111,27 @@ class Gradient:
 
     def _scaled(self, other: Formula | Node, divides: bool) -> "Gradient":
         node = other.node if isinstance(other, Formula) else other
-        node = unrounded(self.build.cast(node, self.dtype))
+        node = self.build.unrounded(self.build.cast(node, self.dtype))
         if node.dtype.is_complex:
             node = self.build.map("conj", node)
         factors = [Factor(node, divides)]
-        parts = None if divides or node in self.build.returned else quotient_of(node)
+        parts = None if divides or node in self.build.returned else self.build.quotient_of(node)
         if parts and parts[1].numel < node.numel:  # one division for each row
             factors = [Factor(parts[0]), Factor(parts[1], divides=True)]
         return self.having(with_factors(self.build, term, factors) for term in self.terms)
 
     def _as_read(self, factor: Factor) -> Factor:
         """A result serves even if it was rounded, as in torch: a product keeps the error small."""
-        output = self.build.returned.get(factor.node)
-        if output and not factor.divides:
-            return Factor(self.build.cast(output, self.dtype))
-        return factor
+        build, node = self.build, factor.node
+
+        def read(x: Node) -> Node:
+            return build.cast(build.returned.get(x, x), self.dtype)
+
+        if factor.divides:
+            return factor
+        if node.op == Map("mul") and node not in build.returned:
+            return Factor(build.map("mul", *map(read, node.operands)))
+        return Factor(read(node))
 
     def _factored(self, terms: Sequence[Term]) -> Term:
         """By Horner's scheme."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from frontend.builder import Builder
-from frontend.ir import Gather, Graph, Map, Node, Overwrite
+from frontend.ir import Gather, Graph, Input, Map, Node, Overwrite, Size
 from frontend.sized import ExpandTo, ReshapeTo
 from frontend.transcript import Statement
 from frontend.values import Val
@@ -24,12 +24,16 @@ def mark_conventions(graph: Graph, statements: Sequence[Statement]) -> Graph:
     lookups = {x.result.node: x for x in statements if _name_of(x) == "embedding_fwd"}
     gathers: dict[int | None, Node] = {}  # by statement
     new: dict[Node, Node] = {}
+    tensors = {x for x in graph.inputs if isinstance(x.op, Input) and x.op.form != "scalar"}
     for old in graph.nodes:
         node = old.taking(tuple(new[x] for x in old.operands))
         build = Builder(node.origin, node.statement)
         if isinstance(node.op, Gather):
             gathers[node.statement] = node
-        stand_in = _with_other_edges(build, node)
+        if not (isinstance(old.op, Size) or tensors.isdisjoint(old.operands)):
+            tensors.add(old)
+        # The host works out scalars, and knows no mark.
+        stand_in = _with_other_edges(build, node) if old in tensors else None
         if old in lookups:
             stand_in = _looked_up(build, gathers[node.statement], _options_of(lookups[old]))
         new[old] = build.apply(REDIRECT, node, stand_in) if stand_in else node
@@ -48,7 +52,7 @@ def _with_other_edges(build: Builder, node: Node) -> Node | None:
     match node.origin, node.op, node.operands:
         case "relu", Map("where"), (_, zero, x):  # 0 at 0
             return build.map("where", build.compare("le", x, zero), zero, x)
-        case "clamp", Map("maximum" | "minimum" as name), (x, bound):  # 1 at a bound, and no half
+        case "clamp", Map("maximum" | "minimum" as name), (x, bound):  # 1 at a bound, not a half
             is_inside = build.compare("ge" if name == "maximum" else "le", x, bound)
             return build.map("where", is_inside, x, bound)
         case "sign", Map("sub"), (Node(operands=(Node(operands=(x, _)),)), _):  # 0, and not none

@@ -28,7 +28,7 @@ from fusion.passes.differentiate.formula import Formula
 from fusion.passes.differentiate.library import through_library
 from fusion.passes.differentiate.maps import MAP_RULES
 from fusion.passes.differentiate.sums import count_new_sums, summed_to
-from fusion.passes.differentiate.tape import Tape, operands_of_quotient
+from fusion.passes.differentiate.tape import Tape
 
 # These keep the work for each node bounded. A norm's gradient has four terms at the most.
 MAX_TERMS = 4
@@ -70,7 +70,7 @@ def _sources(tape: Tape, node: Node) -> tuple[Node, ...]:
     """Where its gradient goes."""
     if node in tape.redirected:
         return (tape.redirected[node],)
-    return operands_of_quotient(node) or node.operands
+    return tape.operands_of_quotient(node) or node.operands
 
 
 def _pulled(g: Gradient, node: Node, sources: dict[int, Node]) -> list[Gradient]:
@@ -94,7 +94,7 @@ def _pull(g: Gradient, node: Node, at: int, source: Node) -> Gradient:
         return Gradient(build, arithmetic_dtype(source.dtype), source.shape)
     match node.op:
         case Map(name):
-            quotient = operands_of_quotient(node)
+            quotient = build.operands_of_quotient(node)
             name, operands = ("div", quotient) if quotient else (name, node.operands)
             if name not in MAP_RULES:
                 raise no_rule(node, f"its primitive {name} has no rule")

@@ -13,7 +13,7 @@ import torch
 from frontend.ir import Constant, Dims, Map, Node, Parameter, Reduce, Shape, walk
 from frontend.scalars import value_of
 from fusion.passes.differentiate.algebra import Factor, Gradient, Term, with_factors
-from fusion.passes.differentiate.tape import Tape, quotient_of, unrounded
+from fusion.passes.differentiate.tape import Tape
 
 
 def summed_to(gradient: Gradient, shape: Shape) -> Gradient:
@@ -69,17 +69,17 @@ def _split(build: Tape, term: Term, dims: Dims) -> tuple[tuple[Factor, ...], tup
     factors: list[Factor] = []
     for factor in term.factors:
         is_whole = factor.divides or (factor.node in build.returned and not is_alone)
-        parts = () if is_whole else _parts(factor.node)
+        parts = () if is_whole else _parts(build, factor.node)
         has_constant = [x.divides for x in parts if _varies(x.node, dims)] == [False]
         factors += parts if has_constant else [factor]
     inner = tuple(x for x in factors if _varies(x.node, dims))
     return inner, tuple(x for x in factors if not _varies(x.node, dims))
 
 
-def _parts(node: Node) -> tuple[Factor, ...]:
-    if quotient := quotient_of(node):
+def _parts(build: Tape, node: Node) -> tuple[Factor, ...]:
+    if quotient := build.quotient_of(node):
         return Factor(quotient[0]), Factor(quotient[1], divides=True)
-    return tuple(Factor(unrounded(x)) for x in node.operands) if node.op == Map("mul") else ()
+    return tuple(Factor(build.unrounded(x)) for x in node.operands) if node.op == Map("mul") else ()
 
 
 def _is_taken(build: Tape, operand: Node, dims: Dims) -> bool:
@@ -91,10 +91,10 @@ def _is_centred(build: Tape, node: Node, dims: Dims) -> bool:
     """Whether it is x - mean(x) along these dims, which sums to zero."""
     if node.op != Map("sub"):
         return False
-    x, mean = map(unrounded, node.operands)
+    x, mean = map(build.unrounded, node.operands)
     if (x, dims) not in build.sums or x.shape != node.shape:
         return False
-    total, parts = build.reduce("add", build.sums[x, dims], dims), list(_parts(mean))
+    total, parts = build.reduce("add", build.sums[x, dims], dims), list(_parts(build, mean))
     if Factor(total) not in parts:
         return False
     parts.remove(Factor(total))

@@ -1,6 +1,6 @@
 """A bound graph in a form whose equal values are one node, and the builder that keeps it so."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -36,6 +36,8 @@ _CAST = Map("cast")
 class Tape(Builder):
     """Asked for a node that exists, it gives that one. Its copies share all but their origin."""
 
+    # The 16-bit dtype of all the wanted gradients, if they have one. They cannot show its rounding.
+    rounding: torch.dtype | None = None
     known: dict[Hashable, Node] = field(default_factory=dict)
     forward: dict[Node, None] = field(default_factory=dict)  # in order, operands first
     redirected: dict[Node, Node] = field(default_factory=dict)
@@ -56,6 +58,30 @@ class Tape(Builder):
         """A new value that the forward pass gives more cheaply than the backward pass."""
         self.forward.update(dict.fromkeys(walk([node], self.forward.__contains__)))
         return node
+
+    def rounds(self, node: Node) -> bool:
+        """Whether it is a cast from Float that the gradients cannot show."""
+        is_narrowed = node.op == _CAST and node.dtype == self.rounding
+        return is_narrowed and node.operands[0].dtype == torch.float32
+
+    def unrounded(self, node: Node) -> Node:
+        """Without such a cast and the one back."""
+        is_widened = node.op == _CAST and node.dtype == torch.float32
+        return (
+            node.operands[0].operands[0] if is_widened and self.rounds(node.operands[0]) else node
+        )
+
+    def operands_of_quotient(self, node: Node) -> tuple[Node, ...] | None:
+        """Of a division, or of a product with a reciprocal."""
+        if node.op == Map("mul"):
+            for a, b in (node.operands, node.operands[::-1]):
+                if (b := self.unrounded(b)).op == Map("div") and _is_one(b.operands[0]):
+                    return a, b.operands[1]
+        return node.operands if node.op == Map("div") else None
+
+    def quotient_of(self, node: Node) -> tuple[Node, Node] | None:
+        parts = self.operands_of_quotient(node)
+        return (self.unrounded(parts[0]), self.unrounded(parts[1])) if parts else None
 
     def count(self, number: int, dtype: torch.dtype) -> Node:
         """As `mean` spells it, so that the two cancel."""
@@ -88,44 +114,26 @@ class Tape(Builder):
         return self.node(Pad(before), (node, self.constant(0, node.dtype)), node.dtype, shape)
 
 
-def record(graph: Graph) -> tuple[Tape, Graph]:
+def record(graph: Graph, wanted: Iterable[int]) -> tuple[Tape, Graph]:
     """Views sink below maps, so that a row's statistic has one shape, however users spell it."""
-    graph, tape = simplify(graph), Tape("")
+    dtypes = {graph.inputs[at].dtype for at in wanted}
+    is_narrow = dtypes in ({torch.float16}, {torch.bfloat16})
+    graph, tape = simplify(graph), Tape("", rounding=dtypes.pop() if is_narrow else None)
     new = {node: tape.in_forward(node) for node in graph.inputs}
     for old in graph.nodes:
         if old not in new:
             node = _in_normal_form(tape.at(old), old, tuple(new[x] for x in old.operands))
             new[old] = tape.in_forward(node)
             if isinstance(node.op, Reduce) and node.op.combine == "add":
-                tape.sums[unrounded(node.operands[0]), node.op.dims] = node.operands[0]
+                tape.sums[tape.unrounded(node.operands[0]), node.op.dims] = node.operands[0]
     outputs = tuple(replace(output, value=new[output.value]) for output in graph.outputs)
     for value in (output.value for output in outputs if output.destination is None):
-        exact = value.operands[0] if _rounds(value) else value
+        exact = value.operands[0] if tape.rounds(value) else value
         if exact is value or exact not in tape.returned:
             tape.returned[exact] = value
-        if parts := quotient_of(exact):
+        if parts := tape.quotient_of(exact):
             tape.quotients[parts] = exact
     return tape, replace(graph, outputs=outputs)
-
-
-def unrounded(node: Node) -> Node:
-    """Without a round trip through 16 bits, which gradients do not see."""
-    is_round_trip = node.op == _CAST and node.dtype == torch.float32 and _rounds(node.operands[0])
-    return node.operands[0].operands[0] if is_round_trip else node
-
-
-def operands_of_quotient(node: Node) -> tuple[Node, ...] | None:
-    """Of a division, or of a product with a reciprocal."""
-    if node.op == Map("mul"):
-        for a, b in (node.operands, node.operands[::-1]):
-            if (b := unrounded(b)).op == Map("div") and _is_one(b.operands[0]):
-                return a, b.operands[1]
-    return node.operands if node.op == Map("div") else None
-
-
-def quotient_of(node: Node) -> tuple[Node, Node] | None:
-    parts = operands_of_quotient(node)
-    return (unrounded(parts[0]), unrounded(parts[1])) if parts else None
 
 
 def without_leading_ones(shape: Shape) -> Shape:
@@ -134,11 +142,6 @@ def without_leading_ones(shape: Shape) -> Shape:
 
 def _is_one(node: Node) -> bool:
     return isinstance(node.op, Constant) and node.op.value == 1 and not node.shape
-
-
-def _rounds(node: Node) -> bool:
-    is_16_bit = node.dtype in (torch.float16, torch.bfloat16)
-    return node.op == _CAST and is_16_bit and node.operands[0].dtype == torch.float32
 
 
 def _is_reshape(node: Node) -> bool:
