@@ -299,6 +299,14 @@ def test_checkpointing(use_reentrant):
     assert torch.equal(x.grad, *grad(f(x), x))
 
 
+def test_torch_compile_leaves_a_call_alone():
+    a, b, graphs = normal(3), normal(3), []
+    f = function(product, a, b)
+    compiled = torch.compile(lambda: f(a, b)[0].exp(), backend=lambda x, _: graphs.append(x) or x)
+    assert_close(grad([compiled()], a, b), grad([(a.sin() * b).exp()], a, b))
+    assert len(graphs) == 1
+
+
 def test_second_and_forward_derivatives_are_refused():
     a, b = normal(3), normal(3)
     f = function(product, a, b)

@@ -214,6 +214,21 @@ def test_narrow_gradients_are_as_exact_as_their_dtype(dtype):
         assert (found - wanted).norm() <= 2 * torch.finfo(dtype).eps * wanted.norm()
 
 
+def test_formulas_that_round_their_sums():
+    def formula(ops, x):
+        centred = x - ops.sum(x, [1], True) / 64
+        results = spelled_softmax(ops, x), centred / ops.sqrt(ops.mean(centred**2, 1, True))
+        return [ops.cast(y, torch.bfloat16) for y in results]
+
+    x = normal(8, 64, dtype=torch.bfloat16)
+    wide = x.detach().double().requires_grad_()
+    for at, reference in enumerate([wide.softmax(1), F.layer_norm(wide, [64], eps=0)]):
+        seed = torch.randn_like(x)
+        (found,) = gradients(function(formula, [x])(x)[at], [x], seed)
+        (wanted,) = gradients(reference, [wide], seed.double())
+        assert (found - wanted).norm() <= torch.finfo(x.dtype).eps * wanted.norm()
+
+
 def test_a_float_gradient_shows_each_rounding_and_adds_none():
     def formula(ops, x, w):
         power = ops.exp(x)

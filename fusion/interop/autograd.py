@@ -53,6 +53,8 @@ class FusedFunction:
         self._passes = _SHARED.setdefault(marked, {}).setdefault(options, passes)
 
     def __call__(self, *inputs: Any) -> tuple[Tensor, ...]:
+        if torch.compiler.is_dynamo_compiling():  # which would trace our compiler
+            return torch.compiler.disable(self.__call__)(*inputs)
         arguments = flatten(inputs)
         if forward_ad._current_level >= 0:
             _refuse_tangents(arguments)

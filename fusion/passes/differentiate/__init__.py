@@ -66,7 +66,6 @@ def differentiate(
     )
     outputs = [graph.outputs[at] for at in differentiable]
     seeds = [
-        # What is written in place has the dtype of its destination.
         Node(Input(len(graph.inputs) + at), (), x.value.dtype, x.value.shape, "grad")
         for at, x in enumerate(outputs)
     ]
