@@ -9,7 +9,7 @@ from torch.distributed.tensor import Replicate, Shard
 
 from fusion import DataType
 
-R, S0, S1, S2 = Replicate(), Shard(0), Shard(1), Shard(2)
+R, S0, S1 = Replicate(), Shard(0), Shard(1)
 NAN, INF = math.nan, math.inf
 
 
@@ -144,7 +144,7 @@ CASES = {
     ),
     "large partial results": Case(
         lambda fd, x: fd.ops.amax(x, 0),
-        [(whole_numbers(4, 2**17 + 1, dtype=torch.float64), S0, R)],
+        [(whole_numbers(4, 601, dtype=torch.float64), S0, R)],
         (R, R),
         2,
     ),
@@ -153,7 +153,7 @@ CASES = {
     "medians of dealt rows": Case(statistics, [(HARD, S1, S0)], (R, S0), 2, match="bit for bit"),
     "median by counting": Case(
         lambda fd, x: fd.ops.median(x, [0, 1]),
-        [(noise(3, 5000).bfloat16(), S1, S0)],
+        [(noise(3, 500).bfloat16(), S1, S0)],
         (R, R),
         6,
         320,

@@ -18,8 +18,8 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, distribute_tensor
 
 from fusion import DataType, FusionDefinition, FusionError, execute_with_dtensors
-from fusion.interop.dtensor import entry
-from python_tests.dtensor_cases import CASES, S0, S1, R, X, dropout
+from fusion.interop.dtensor import entry, transfers
+from python_tests.dtensor_cases import CASES, S0, S1, R, X, dropout, hard_rows
 
 BACK_ENDS = {"cpu": ("gloo", "interpreter"), "cuda": ("nccl", "triton")}
 COLLECTIVES = ("all_gather_single", "all_gather_into_tensor", "all_to_all_single")
@@ -113,10 +113,8 @@ def assert_is_spread(result, whole, match="exactly"):
 
 
 def check_case(case, mesh):
-    given = [x if isinstance(x, tuple) else None for x in case.inputs]
-    pairs = [*zip(given, case.inputs, strict=True)]
-    wholes = [x[0].to(mesh.device_type, copy=True) if x else number for x, number in pairs]
-    inputs = [spread(x[0], mesh, *x[1:]) if x else number for x, number in pairs]
+    wholes = [x[0].to(mesh.device_type, copy=True) if type(x) is tuple else x for x in case.inputs]
+    inputs = [spread(x[0], mesh, *x[1:]) if type(x) is tuple else x for x in case.inputs]
     fd = define(case.build, inputs)
     torch.manual_seed(1)
     expected = fd.execute(wholes, backend="torch")
@@ -162,11 +160,11 @@ def check_partial_inputs(mesh):
 def check_warm_calls(mesh):
     """They plan nothing, and take new numbers."""
     x = spread(X, mesh, S1)
-    fd = define(lambda fd, x, n, one: fd.ops.sum(x * n, 1) + one, [x, 2.0, X[0, 0]])
-    one = torch.ones((), device=mesh.device_type)
-    execute_with_dtensors(fd, [x, 2.0, one])
+    ones = torch.ones(()), torch.ones((), device=mesh.device_type)
+    fd = define(lambda fd, x, n, a, b: fd.ops.sum(x * n + a, 1) + b, [x, 2.0, *ones])
+    execute_with_dtensors(fd, [x, 2.0, *ones])
     with patch.object(entry, "make_program", side_effect=AssertionError):
-        assert_is_spread(execute_with_dtensors(fd, [x, 3.0, one])[0], 3 * X.sum(1) + 1)
+        assert_is_spread(execute_with_dtensors(fd, [x, 3.0, *ones])[0], 3 * X.sum(1) + 11)
 
 
 def check_seeds(mesh):
@@ -176,6 +174,20 @@ def check_seeds(mesh):
     torch.manual_seed(0)
     whole = X.to(mesh.device_type)
     assert_is_spread(result, define(dropout, [whole]).execute([whole], backend="torch")[0])
+
+
+def check_counting(mesh):
+    """On one rank, for a GPU's sake: `tests/test_sharding.py` spreads such rows over several."""
+    if mesh.size() > 1:
+        return
+    is_quick = mesh.device_type == "cuda"
+    for dtype in [torch.half, *[torch.float32, torch.float64] * is_quick]:
+        rows = hard_rows(dtype).to(mesh.device_type)
+        fd = define(lambda fd, x: fd.ops.nanmedian(x, 0), rows[:1])
+        for row in rows if is_quick else rows[:1]:
+            results = execute_with_dtensors(fd, [spread(row, mesh, S0)])
+            for result, whole in zip(results, fd.execute([row], backend="torch"), strict=True):
+                assert_is_spread(result, whole, "bit for bit")
 
 
 def check_errors(mesh):
@@ -233,6 +245,7 @@ def run_rank(rank, device, shape, folder):
         timeout=timedelta(seconds=TIMEOUT_S / 2),
     )
     mesh = init_device_mesh(device, shape)
+    transfers.MOST_GATHERED_BYTES = 4096  # which small inputs then pass too
     for name, case in CASES.items():
         try:
             check_case(case, mesh)
@@ -243,6 +256,7 @@ def run_rank(rank, device, shape, folder):
     check_partial_inputs(mesh)
     check_warm_calls(mesh)
     check_seeds(mesh)
+    check_counting(mesh)
     check_errors(mesh)
     check_smaller_meshes(mesh)
     dist.barrier()
@@ -255,9 +269,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         if device == "cuda":
             run_rank(0, device, shape, folder)
-        else:  # Forks share the imports. The first to fail ends the others.
-            import fusion.runtime.interpreter  # noqa: F401
-
+        else:  # Forks share what a first call imports. The first to fail ends the others.
+            define(lambda fd, x: fd.ops.sum(fd.ops.flip(x, 0)), [X]).execute(
+                [X], backend="interpreter"
+            )
             torch.multiprocessing.start_processes(
                 run_rank, (device, shape, folder), math.prod(shape), start_method="fork"
             )

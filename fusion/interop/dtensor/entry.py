@@ -78,14 +78,17 @@ def _run(cache: _Cache, arguments: list[Any], backend: str | None) -> list[DTens
     facts, numbers = fingerprint(local), numbers_at(cache.size_inputs, local)
     specs = tuple((at, tuple(x.shape), x.stride(), x.placements) for at, x in sharded.items())
     is_captured = is_capturing(device)
-    call, program, runner = cache.prepared(mesh, specs, facts, numbers, backend, is_captured)
+    coordinate = None if (own := mesh.get_coordinate()) is None else tuple(own)
+    call, program, runner = cache.prepared(
+        mesh, coordinate, specs, facts, numbers, device, backend, is_captured
+    )
 
     for check in call.scalar_checks:
         with blaming(check.statement):
             check_known_index(check, dict(numbers_at(range(len(local)), local)))
     if call.graph.draws:
         local += draw(device, call.graph.draws, is_captured)
-    if mesh.get_coordinate() is None:  # as in DTensor, a rank outside the mesh holds nothing
+    if coordinate is None:  # as in DTensor, a rank outside the mesh holds nothing
         empty = partial(torch.empty, 0, device=device)
         shards = {at: empty(dtype=result.value.dtype) for at, result in program.results.items()}
     else:
@@ -129,9 +132,11 @@ def _described(mesh: DeviceMesh) -> str:
 def _prepare(
     graph: Graph,
     mesh: DeviceMesh,
+    coordinate: tuple[int, ...] | None,
     specs: Specs,
     local: Fingerprint,
     numbers: Numbers,
+    device: torch.device,
     backend: str | None,
     is_captured: bool,
 ) -> _Prepared:
@@ -150,11 +155,10 @@ def _prepare(
                 f"plain tensor of shape {list(facts.shape)}. If all ranks hold the same values, "
                 "pass DTensor.from_local(tensor, mesh)"
             )
-    device, backend = place(call.device, None, backend)
+    device, backend = place(call.device or device, None, backend)
     call = _with_generator(call, device, is_captured)
 
-    coordinate = mesh.get_coordinate()
-    here = Place(tuple(mesh.shape), tuple(coordinate or [0] * mesh.ndim))
+    here = Place(tuple(mesh.shape), coordinate or (0,) * mesh.ndim)
     program = make_program(call, placements, here, is_fused=backend != "torch")
     if len(program.stages) > 1:
         _check_order(mesh)

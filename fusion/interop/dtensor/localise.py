@@ -120,7 +120,9 @@ class Localiser:
                 return spread
             obstacles.append(obstacle)
         x, wanted = obstacles[0]
-        rule = "an operand that is sharded so would have to be gathered"
+        pairs = enumerate(zip(self.natural[x].sharding, wanted, strict=True))
+        dim = next(dim for dim, (now, then) in pairs if now != then[: len(now)])
+        rule = f"needs dim {dim} of an operand whole or split otherwise, and gathers no tensor"
         raise refusal(node.origin, rule, self.natural[x], wanted, self._place)
 
     def _narrower(self, node: Node, wanted: Sharding) -> tuple[Labels, Spread] | None:
@@ -142,15 +144,15 @@ class Localiser:
         return part
 
     def _prefers_whole_rows(self, node: Node, labels: Labels, splits: Dims) -> bool:
-        """Whether partial results would be about as large as the operand, or take many rounds."""
+        """Whether the ranks' partial results would outweigh a shard, or take many rounds."""
         x, ranks = node.operands[0], self._place.parts(splits)
         match node.op:
             case Median() | Kth() | Quantile() | Locate():
                 return True
-            case Top((dim,)):
-                return node.shape[dim] >= blocks(x.shape[dim], ranks)
-            case Gather(dim):
-                return node.numel * ranks >= x.numel or isinstance(labels.result[dim], str)
+            case Gather(dim) if isinstance(labels.result[dim], str):
+                return True
+            case Gather() | Top():
+                return node.numel * ranks >= x.numel / ranks
             case Scan(dim):
                 return x.shape[dim] <= ranks
         return False
@@ -209,7 +211,7 @@ class Localiser:
                 return partials.overwrite(build, node, *parts)
             case Gather(dim) if not isinstance(labels.result[dim], str):
                 return partials.gather(build, node, x, parts[1], sharding)
-            case Top() if not self._prefers_whole_rows(node, labels, splits):
+            case Top((dim,)) if node.shape[dim] < blocks(x.shape[dim], self._place.parts(splits)):
                 return order.top(build, node, x)
             case Gather(dim) | Top((dim,)):
                 rule = (

@@ -22,6 +22,7 @@ from frontend.ir import (
     Quantile,
     Top,
 )
+from frontend.shapes import broadcast
 from fusion.interop.dtensor.sharding import Part, Sharding, splits_of
 from fusion.interop.dtensor.transfers import RankBuilder
 from fusion.passes.order.narrowing import element_at, highest
@@ -107,7 +108,7 @@ def _of_rank(rows: _SpreadRows, rank: Node) -> Node:
     """
     build, dtype = rows.build, rows.x.local.dtype
     shape = tuple(1 if dim in rows.dims else size for dim, size in enumerate(rows.values.shape))
-    shape = tuple(torch.broadcast_shapes(shape, rank.shape))
+    shape = broadcast(build.origin, [shape, rank.shape])
     keys_in = SIGNED_OF_SIZE[dtype.itemsize] if dtype.is_floating_point else dtype
     key = build.constant(int(extremes(keys_in)[0]), torch.int64, (1, *shape))
     digits = build.leaf(Iota(), torch.int32, (PIVOTS, *[1] * len(shape)))
