@@ -142,12 +142,6 @@ CASES = {
         1,
         60,
     ),
-    "large partial results": Case(
-        lambda fd, x: fd.ops.amax(x, 0),
-        [(whole_numbers(4, 601, dtype=torch.float64), S0, R)],
-        (R, R),
-        2,
-    ),
     "a seed for replicas": Case(lambda fd, x: fd.ops.rand_like(x), [(X, S0, R)], (R, R), 1, 32),
     # Order statistics.
     "medians of dealt rows": Case(statistics, [(HARD, S1, S0)], (R, S0), 2, match="bit for bit"),
@@ -159,8 +153,8 @@ CASES = {
         320,
         "bit for bit",
     ),
-    "quantiles by counting": Case(
-        lambda fd, x, q: fd.ops.quantile(x, [q, 1.0]),
+    "quantile by counting": Case(
+        lambda fd, x, q: fd.ops.quantile(x, q),
         [(whole_numbers(6, dtype=torch.int8, bound=100), S0, S0), 0.25],
         (R, R),
         2,

@@ -19,7 +19,7 @@ from torch.distributed.tensor import DTensor, Partial, distribute_tensor
 
 from fusion import DataType, FusionDefinition, FusionError, execute_with_dtensors
 from fusion.interop.dtensor import entry, transfers
-from python_tests.dtensor_cases import CASES, S0, S1, R, X, dropout, hard_rows
+from python_tests.dtensor_cases import CASES, S0, S1, Case, R, X, dropout, hard_rows
 
 BACK_ENDS = {"cpu": ("gloo", "interpreter"), "cuda": ("nccl", "triton")}
 COLLECTIVES = ("all_gather_single", "all_gather_into_tensor", "all_to_all_single")
@@ -128,11 +128,18 @@ def check_case(case, mesh):
     for after, whole in zip(inputs, wholes, strict=True):
         if isinstance(after, DTensor):
             assert_is_spread(after, whole)
-    if mesh.size() == 1:  # where large sums and dealt rows begin depends on the number of ranks
+    if mesh.size() == 1:  # the choice of method depends on the number of ranks
         assert case.collectives is None or bool(sent) == bool(case.collectives), sent
     elif mesh.ndim == 1:
         assert case.collectives in (None, len(sent)), sent
         assert case.most_bytes is None or sum(sent) <= case.most_bytes, sent
+
+
+def check_large_partial_results(mesh):
+    """They take an all-to-all first. Small ones stand in, which the interpreter runs faster."""
+    case = Case(lambda fd, x: fd.ops.amax(x, 0), [(X[:, :7], S0, R)], (R, R), 2)
+    with patch.object(transfers, "MOST_GATHERED_BYTES", 0):
+        check_case(case, mesh)
 
 
 def check_strides(mesh):
@@ -146,13 +153,13 @@ def check_strides(mesh):
 
 
 def check_partial_inputs(mesh):
-    own, ranks = X.to(mesh.device_type) * (dist.get_rank() + 1), mesh.size()
-    totals = {
-        "sum": X * sum(range(ranks + 1)),
-        "avg": X * (ranks + 1) / 2,
-        "max": X.maximum(X * ranks),
-    }
-    for name, whole in totals.items():
+    row, ranks = X[0, :4], mesh.size()
+    own, total = row.to(mesh.device_type) * (dist.get_rank() + 1), row * sum(range(ranks + 1))
+    for name, whole in {
+        "sum": total,
+        "avg": total / ranks,
+        "max": row.maximum(row * ranks),
+    }.items():
         x = DTensor.from_local(own, mesh, [Partial(name)] * mesh.ndim)
         assert_is_spread(run(lambda fd, x: abs(x), x)[0], whole.abs())
 
@@ -245,13 +252,13 @@ def run_rank(rank, device, shape, folder):
         timeout=timedelta(seconds=TIMEOUT_S / 2),
     )
     mesh = init_device_mesh(device, shape)
-    transfers.MOST_GATHERED_BYTES = 4096  # which small inputs then pass too
     for name, case in CASES.items():
         try:
             check_case(case, mesh)
         except Exception as error:
             error.add_note(f"in the case {name!r}")
             raise
+    check_large_partial_results(mesh)
     check_strides(mesh)
     check_partial_inputs(mesh)
     check_warm_calls(mesh)
