@@ -6,6 +6,7 @@ The lock is on a file, so that a process which dies lets go of it.
 import fcntl
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
@@ -15,6 +16,7 @@ from unittest.mock import patch
 import torch
 
 _held = fcntl.LOCK_UN
+_waited = 0.0
 
 
 @cache
@@ -24,15 +26,21 @@ def _lock_file() -> int:
 
 
 def _switch(mode: int) -> None:
-    global _held
+    global _held, _waited
     if mode == _held:
         return
     try:
         if _held != fcntl.LOCK_UN:
             torch.cuda.synchronize()
     finally:
+        start = time.perf_counter()
         fcntl.flock(_lock_file(), mode)
-        _held = mode
+        _held, _waited = mode, _waited + time.perf_counter() - start
+
+
+def own_time() -> float:
+    """A clock in seconds that stands still while this process waits for its turn."""
+    return time.perf_counter() - _waited
 
 
 @contextmanager

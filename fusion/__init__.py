@@ -9,11 +9,13 @@ from fusion import pytorch_utils
 from fusion.alias import install_as_nvfuser
 from fusion.cache import FusionCache, LruFusionCache
 from fusion.definition import FusionDefinition
+from fusion.interop.compile.report import CompileReport
 from fusion.interop.dtensor import execute_with_dtensors
 from fusion.versions import __version__ as __version__
 from fusion.versions import version
 
 __all__ = [
+    "CompileReport",
     "DataType",
     "DimensionError",
     "FusionCache",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from frontend.errors import FusionError, InternalError, extend_message
 from frontend.older import OlderRecorder
@@ -57,6 +58,16 @@ class FusionDefinition(OlderRecorder):
         `save_repro_inputs` serves `last_repro_script`, and `print_repro` prints that script.
         nvFuser's two lists of options are accepted and ignored.
         """
+        if is_dynamo_compiling():  # which would trace our compiler
+            return torch.compiler.disable(self.execute)(
+                inputs,
+                device=device,
+                out=out,
+                backend=backend,
+                tune=tune,
+                save_repro_inputs=save_repro_inputs,
+                print_repro=print_repro,
+            )
         executor = self._executor or self._recorded()
         arguments = inputs if type(inputs) is list else listed(inputs)
         if save_repro_inputs:

@@ -267,3 +267,19 @@ def test_refusals(build, number, message, backend):
     x = random_tensor((2, 5), torch.float32)
     with pytest.raises(FusionError, match=message):
         run(lambda fd, *inputs: build(fd.ops, *inputs), x, number, backend=backend)
+
+
+@pytest.mark.parametrize("q", [0.33, [1.0, 0.0, 0.62]])
+def test_quantile_takes_its_fractions_from_a_tensor(q):
+    x, q = torch.randn(3, 11, dtype=torch.float64, device=DEVICE), tensor(q, torch.float64)
+    check(lambda fd, x, q: fd.ops.quantile(x, q, 1), [x, q], [x.quantile(q, 1)], ulps=8, scale=1)
+    function = define(lambda fd, x, q: fd.ops.quantile(x, q * 0.9 + 0.03, 1), [x, q])
+    inputs = x.requires_grad_(), q.requires_grad_()
+    assert torch.autograd.gradcheck(function.as_function(backend=KERNELS), inputs, fast_mode=True)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="a GPU's assertion ends its use")
+@pytest.mark.parametrize("q", [-0.1, 1.5, math.nan])
+def test_a_fraction_in_a_tensor_is_checked(q):
+    with pytest.raises(IndexError, match="quantile"):
+        run(lambda fd, x, q: fd.ops.quantile(x, q), torch.ones(4), tensor([0.5, q]))

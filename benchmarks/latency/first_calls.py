@@ -1,15 +1,14 @@
 """First results, in processes of their own. As a program, it is one such process."""
 
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
 
-CACHES = ("FUSION_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
+from benchmarks.fresh import in_a_new_process
+
 RUNS = 3  # of ours
 
 
@@ -19,12 +18,12 @@ def print_first_calls() -> None:
     cold, warm = [], []
     for _ in range(RUNS):
         with tempfile.TemporaryDirectory() as caches:
-            cold.append(_in_a_new_process("ours", caches))
-            warm.append(_in_a_new_process("ours", caches))
+            cold.append(in_a_new_process(__name__, "ours", caches))
+            warm.append(in_a_new_process(__name__, "ours", caches))
     columns = {"Ours": _medians(cold), "Ours, warm disk": _medians(warm)}
     for peer in ("eager", "compile", "jax"):
         with tempfile.TemporaryDirectory() as caches:
-            columns[peer] = _in_a_new_process(peer, caches)
+            columns[peer] = in_a_new_process(__name__, peer, caches)
     print("Time to a first result, in ms. The first fusion is also the first of its process.\n")
     print_header("Fusion", *columns)
     for title in cold[0]:
@@ -33,13 +32,6 @@ def print_first_calls() -> None:
 
 def _medians(runs: list[dict[str, float]]) -> dict[str, float]:
     return {title: statistics.median(run[title] for run in runs) for title in runs[0]}
-
-
-def _in_a_new_process(name: str, caches: str) -> dict[str, float]:
-    settings = {**os.environ, **{variable: f"{caches}/{variable}" for variable in CACHES}}
-    settings["TORCHINDUCTOR_COMPILE_THREADS"] = str(os.cpu_count())  # as users have it
-    output = subprocess.check_output([sys.executable, "-m", __name__, name], env=settings)
-    return json.loads(output.splitlines()[-1])
 
 
 def _measure(name: str) -> dict[str, float]:
@@ -80,4 +72,4 @@ def _measure(name: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1])))
+    print(json.dumps(_measure(json.loads(sys.argv[1]))))

@@ -25,6 +25,8 @@ class Addressing:
         self.type = type_name(self._dtype)
         self._widen = ".to(tl.int64)" if self._dtype == torch.int64 else ""
         self._max_literal = 1 if nest.is_general else MAX_LITERAL
+        # Triton sees that a quotient is constant along a vector only if its dividend is one run.
+        self._in_one_run: dict[str, str] = {}
 
     def size(self, loop: Loop) -> str:
         if loop.role is Role.RESIDENT and loop.is_exact:
@@ -49,12 +51,14 @@ class Addressing:
         nest, count = self._nest, count or loop.tile
         text = f"tl.arange(0, {count}){self._widen}"
         text = f"{start} + {text}" if start else text
-        if nest.run and loop is nest.loops[-1] and not nest.peeled:
-            run = min(nest.run, count)  # Triton takes a divisibility to hold for every run
-            text = f"tl.max_contiguous(tl.multiple_of({text}, {run}), {run})"
-        if len(nest.tiled) == 1:
-            return text
-        return f"({text})[{', '.join(':' if other is loop else 'None' for other in nest.tiled)}]"
+        places = ", ".join(":" if other is loop else "None" for other in nest.tiled)
+        shaped = ("{}" if len(nest.tiled) == 1 else f"({{}})[{places}]").format
+        if not (nest.run and loop is nest.loops[-1] and not nest.peeled):
+            return shaped(text)
+        run = min(nest.run, count)  # Triton takes a divisibility to hold for every run
+        in_runs = shaped(f"tl.max_contiguous(tl.multiple_of({text}, {run}), {run})")
+        self._in_one_run[in_runs] = shaped(text)
+        return in_runs
 
     def define_index(self, loop: Loop, text: str) -> str:
         name = loop.name
@@ -63,6 +67,7 @@ class Addressing:
         else:
             self._text.update((name,), text)
         self._text.known[loop, "index"] = (name,)
+        self._in_one_run[name] = self._in_one_run.get(text, name)
         return name
 
     def define_mask(self, loop: Loop, text: str = "") -> None:
@@ -158,7 +163,8 @@ class Addressing:
         inverse = blocks(2**shift, divisor // run) - 2**32  # as the int32 of the same bits
         numbers = {"inverse": inverse, "shift": shift}
         names = ", ".join(self.number((stem, key), stem, n, False) for stem, n in numbers.items())
-        whole = self._text.shared("q", f"quotient({dividend}, {run}, {names})")
+        plain = self._in_one_run.get(dividend, dividend)
+        whole = self._text.shared("q", f"quotient({plain}, {run}, {names})")
         if operator == "//":
             return whole
         rest = f"{dividend} - {whole} * {self._factor(key, 'size', divisor)}"

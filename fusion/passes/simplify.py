@@ -92,6 +92,10 @@ def _simplified_view(node: Node) -> Node:
             return node
         case Reshape(), (Node(Reshape(), (source,)),):
             return _simplified_view(replace(node, op=Reshape(), operands=(source,)))
+        case Reshape(), (Node(Map("cast"), (Node(Reshape() as inner, (source,)),)) as cast,) if (
+            source.shape == node.shape and not isinstance(inner, Arrange)
+        ):
+            return replace(cast, operands=(source,), shape=node.shape)  # reshapes invite cuts
         case Reshape() | Expand(), (operand,) if operand.shape == node.shape:
             return operand
         case Pad(), (operand, value) if not operand.numel:

@@ -32,7 +32,7 @@ def made_ahead(call: Call, overlaps: Overlaps, card: Card) -> Plan | None:
 def _key(call: Call, overlaps: Overlaps, card: Card) -> Hashable:
     """Meta tensors plan as those on a GPU do."""
     tensors = (
-        (at, *facts._replace(device=None, type=None, is_null=False))
-        for at, facts in call.tensors.items()
-    )  # type: ignore[arg-type]
+        (at, x.shape, x.strides, x.dtype, x.misalignment, x.is_conj, x.is_neg)
+        for at, x in call.tensors.items()
+    )
     return *tensors, call.names, call.numbers, frozenset(overlaps.items()), card

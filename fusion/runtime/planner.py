@@ -4,7 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from frontend.errors import FusionError
-from frontend.ir import ArgExtreme, Graph, Kth, LibraryCall, Median, Overwrite, Quantile, Top
+from frontend.ir import (
+    ArgExtreme,
+    Arrange,
+    Graph,
+    Kth,
+    LibraryCall,
+    Median,
+    Node,
+    Overwrite,
+    Quantile,
+    Top,
+)
 from fusion.codegen.emitter import emit
 from fusion.passes.cheapen import cheapen
 from fusion.passes.decode import decode_inputs
@@ -23,8 +34,10 @@ from fusion.schedule.layout import VECTOR_BYTES, Buffer, Layouts
 from fusion.schedule.partition import partition
 from fusion.schedule.scatters import in_place, is_over_its_base
 from fusion.schedule.scheduler import LibraryStage, Schedulable, Stage
+from fusion.schedule.strided import view_base
 from fusion.schedule.tiles import Tiles
 from fusion.schedule.trace import Write
+from fusion.schedule.visits import must_be_stored
 
 Tuner = Callable[[Schedulable], Tiles]
 
@@ -46,12 +59,9 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
         for position, facts in call.tensors.items()
     }
     writes = [
-        Write(
-            out.value,
-            layouts.new_buffer(out.value)
-            if out.destination is None
-            else arguments[out.destination],
-        )
+        _new_result(out.value, graph, layouts)
+        if out.destination is None
+        else Write(out.value, arguments[out.destination])
         for out in graph.outputs
     ]
     inputs = {graph.inputs[position]: buffer for position, buffer in arguments.items()}
@@ -78,6 +88,17 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
     places: list[int | Buffer] = [*range(len(graph.inputs)), *(write.buffer for write in writes)]
     viewed = {write.buffer: views[write.value] for write in writes if write.value in views}
     return Plan(steps, tuple(places[at] for at in graph.returns), viewed, card)
+
+
+def _new_result(value: Node, graph: Graph, layouts: Layouts) -> Write:
+    """An order that was asked for moves into the buffer, where later kernels can read it too."""
+    buffer = layouts.new_buffer(value)
+    if type(value.op) is Arrange and not isinstance(view_base(*value.operands).op, LibraryCall):
+        (arranged,) = value.operands
+        is_free = not (must_be_stored(arranged) or graph.has(LibraryCall))
+        if is_free or layouts.new_buffer(arranged).strides == buffer.strides:
+            return Write(arranged, buffer)
+    return Write(value, buffer)
 
 
 def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:

@@ -12,6 +12,7 @@ host. Sizes reach it as globals `c0`, `c1`, ..., so that other sizes share its t
         return [t2]
 """
 
+import builtins
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
@@ -55,7 +56,7 @@ def runner_for(
 class _Script:
     def __init__(self, plan: Plan, arguments: int, device: torch.device) -> None:
         self._plan, self._device = plan, device
-        self._globals: dict[str, Any] = {}
+        self._globals: dict[str, Any] = {"__builtins__": builtins}  # for C code that imports
         self._lines = [f"[{', '.join(f't{at}' for at in range(arguments))}] = arguments"]
         self._last_use = {s: at for at, step in enumerate(plan.steps) for s in step.sources}
         buffers = [source for source in self._last_use if isinstance(source, Buffer)]
@@ -128,7 +129,7 @@ class _Script:
         return run
 
     def _constant(self, value: Any) -> str:
-        self._globals[name := f"c{len(self._globals)}"] = value
+        self._globals[name := f"c{len(self._globals) - 1}"] = value
         return name
 
     def _define(self, source: Buffer | ScalarPart, text: str) -> None:

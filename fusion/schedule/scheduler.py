@@ -151,7 +151,9 @@ def _in_rows(body: Body) -> Body:
     row = inner_run(streams.order, set(streams.order) - outer)
     rows = replace(body, kept=streams.order[: -len(row)], reduced=row)
     length, is_odd = count_points(row), streams_of(rows).can_peel
-    return rows if heuristics.suits_rows(length, is_odd, len(per_row), len(body.accesses)) else body
+    return (
+        rows if heuristics.suits_rows(length, is_odd, len(per_row), len(streams.accesses)) else body
+    )
 
 
 def _only_backs_up(body: Body) -> bool:

@@ -33,7 +33,7 @@ class FusedRegion:
 def assemble(
     module: fx.GraphModule, steps: list[fx.Node | Region], backend: str | None
 ) -> tuple[Callable[[list[Any]], Any], list[FusedRegion]]:
-    """The function empties the list that it takes, so that each input is freed after its last use."""
+    """The function empties the list that it takes, so each input is freed after its last use."""
     graph, regions = fx.Graph(), []
     values: dict[fx.Node, fx.Node] = {}
 

@@ -43,8 +43,13 @@ def compile_graph(
     """The entry point. Dynamo calls it with each graph that it captures."""
     compiler = _Compiler(*_checked(mode, options or {}))
     keep_quantiles_whole(module, compiler.support.device_types)
+    values = (node.meta.get("example_value") for node in module.graph.nodes)
+    devices = {value.device.type for value in values if isinstance(value, torch.Tensor)}
     trace = aot_autograd(
-        decompositions=decompositions(),
+        # Torch would run the pieces of an op slower than the whole.
+        decompositions={}
+        if devices.isdisjoint(compiler.support.device_types)
+        else decompositions(),
         partition_fn=compiler.partition,
         inference_compiler=partial(compiler.compile, "inference"),
         fw_compiler=partial(compiler.compile, "forward"),

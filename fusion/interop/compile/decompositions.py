@@ -16,10 +16,10 @@ from fusion.interop.compile.pooling import max_pool, max_pool_backward
 # Beside torch's core list.
 ALSO = """
     _softmax _log_softmax native_layer_norm native_group_norm native_batch_norm
-    _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
-    _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward
-    arange elu hardtanh leaky_relu linalg_vector_norm dist permute_copy view_copy narrow_copy
-    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
+    batch_norm_backward arange elu hardtanh leaky_relu linalg_vector_norm dist permute_copy view_copy
+    narrow_copy upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
 # In pieces that we lack, or that are slower than torch's one kernel.
 NOT = """
@@ -32,7 +32,7 @@ NOT = """
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    found = _core_aten_decompositions_post_autograd()
+    found: dict[Any, Callable[..., Any]] = _core_aten_decompositions_post_autograd()
     found |= get_decompositions([getattr(aten, name) for name in ALSO.split()])
     unwanted = NOT.split()
     kept = {

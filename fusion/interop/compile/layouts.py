@@ -5,16 +5,19 @@ strides, so the caller and all other ops see what they would in eager torch.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from fusion.interop.compile.nodes import (
+    RESHAPES,
     aliases,
+    arguments_of,
     aten,
     example,
+    example_result,
     hint,
     insert_before,
     is_dense,
@@ -61,6 +64,18 @@ def pad_products(graph: fx.Graph, device_types: tuple[str, ...]) -> None:
             graph.erase_node(node)
 
 
+def _sum_padded_columns(padded: fx.Node) -> None:
+    """The gradient of a bias then comes from the kernel that pads."""
+    matrix, widths = padded.all_input_nodes[0], arguments_of(padded)["pad"]
+    sums = [x for x in matrix.users if x.target is aten.sum.dim_IntList and x.args[1] == [0]]
+    for total in sums if widths[2:] == [0, 0] else ():
+        again = insert_before(total, aten.constant_pad_nd.default, *padded.args)
+        new = insert_before(total, aten.sum.dim_IntList, again, *total.args[1:], **total.kwargs)
+        new = insert_before(total, aten.slice.Tensor, new, -1, 0, example(matrix).shape[1])
+        total.replace_all_uses_with(insert_before(total, aten.clone.default, new))
+        total.graph.erase_node(total)
+
+
 def _uses_tensor_cores(result: Tensor) -> bool:
     if result.dtype == torch.float32:
         return torch.backends.cuda.matmul.fp32_precision == "tf32"
@@ -73,7 +88,9 @@ def _padded(user: fx.Node, node: Any, rows: int, columns: int) -> fx.Node:
         return insert_before(user, node.target, _padded(user, node.args[0], columns, rows), [1, 0])
     sizes = zip(reversed(example(node).shape), (columns, rows), strict=False)
     widths = [width for size, extra in sizes for width in (0, 0 if hint(size) == 1 else extra)]
-    return insert_before(user, aten.constant_pad_nd.default, node, widths) if any(widths) else node
+    if any(widths):
+        _sum_padded_columns(node := insert_before(user, aten.constant_pad_nd.default, node, widths))
+    return node
 
 
 def convolve_channels_last(
@@ -86,37 +103,39 @@ def convolve_channels_last(
             exposed.add(node)
     follows: set[fx.Node] = set()  # from a convolution
     original: dict[fx.Node, Tensor] = {}  # for the nodes whose strides changed
-    restored: dict[fx.Node, fx.Node] = {}
     for node in [*graph.nodes]:
         if _prefers_channels_last(node, device_types):
-            for at in range(_CONVOLUTIONS[node.target]):
-                if not is_dense(example(node.args[at]), CHANNELS_LAST):
-                    copy = insert_before(
-                        node, aten.clone.default, node.args[at], memory_format=torch.channels_last
-                    )
-                    node.update_arg(at, copy)
+            for at, operand in enumerate(node.args[: _CONVOLUTIONS[node.target]]):
+                if not is_dense(example(operand), CHANNELS_LAST):
+                    form = {"memory_format": torch.channels_last}
+                    node.update_arg(at, insert_before(node, aten.clone.default, operand, **form))
         elif node in exposed and not is_part(node):
-            for operand in (x for x in node.all_input_nodes if x in original):
-                if operand not in restored:
-                    restored[operand] = insert_before(operand.next, aten.clone.default, operand)
-                    restored[operand].meta = {**operand.meta, "val": original[operand]}
-                node.replace_input_with(operand, restored[operand])
+            _restore_operands(node, original)
             continue
         elif follows.isdisjoint(node.all_input_nodes) or is_write(node):
             continue
         follows.add(node)
-        value = example(node)
-        is_image = isinstance(value, Tensor) and value.ndim == 4 and not aliases(node)
-        if is_image and not is_dense(value, CHANNELS_LAST):
-            original[node] = value
-            node.meta["val"] = torch.empty_like(value, memory_format=torch.channels_last)
-            node.meta.pop("tensor_meta", None)
+        if node.target in RESHAPES:  # the partitioner may yet save it, and so expose it
+            _restore_operands(node, original)
+        elif isinstance(value := example(node), Tensor):
+            if aliases(node) and node.args[0] in original:
+                original[node], node.meta["val"] = value, example_result(node)
+            elif not aliases(node) and value.ndim == 4 and not is_dense(value, CHANNELS_LAST):
+                original[node] = value
+                node.meta["val"] = torch.empty_like(value, memory_format=torch.channels_last)
+
+
+def _restore_operands(node: fx.Node, original: Mapping[fx.Node, Tensor]) -> None:
+    for operand in (x for x in node.all_input_nodes if x in original):
+        copy = insert_before(operand.next, aten.clone.default, operand)
+        copy.meta = {**operand.meta, "val": torch.empty_like(original[operand])}
+        node.replace_input_with(operand, copy)
 
 
 def _prefers_channels_last(node: fx.Node, device_types: tuple[str, ...]) -> bool:
     if node.target not in _CONVOLUTIONS:
         return False
-    image = example(node.args[0])
+    image: Tensor = example(node.args[0])
     groups = node.args[-1 if node.target is aten.convolution.default else -2]
-    is_fast = image.dtype.itemsize == 2 or (image.dtype == torch.float32 and groups == 1)
+    is_fast = image.dtype.itemsize == 2 or (image.dtype == torch.float32 and bool(groups == 1))
     return image.ndim == 4 and image.device.type in device_types and is_fast

@@ -14,6 +14,7 @@ from frontend.ir import Dims
 from fusion.schedule.layout import dense_strides
 
 aten = torch.ops.aten
+RESHAPES = (aten.view.default, aten._unsafe_view.default)
 DATA_DEPENDENT_SIZE = 1024  # stands for a size that only a run can tell
 
 
@@ -127,6 +128,12 @@ def insert_before(node: fx.Node, target: Callable[..., Any], *args: Any, **kwarg
     with node.graph.inserting_before(node):
         new = node.graph.call_function(target, args, kwargs)
     new.meta = {key: value for key, value in node.meta.items() if key != "tensor_meta"}
-    with enable_python_dispatcher():
-        new.meta["val"] = target(*example(args), **example(kwargs))
+    new.meta["val"] = example_result(new)
     return new
+
+
+def example_result(node: fx.Node) -> Any:
+    """Worked out anew from its operands."""
+    assert callable(node.target)
+    with enable_python_dispatcher():
+        return node.target(*example(node.args), **example(node.kwargs))

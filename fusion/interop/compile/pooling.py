@@ -1,4 +1,4 @@
-"""Max pooling and its backward, in ops that fuse. Between the two passes only a byte names a tap."""
+"""Max pooling and its backward, in ops that fuse. Between the passes, a byte names the winner."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frontend.dtypes import extremes
+from frontend.dtypes import arithmetic_dtype
+from fusion.schedule.tiles import blocks
 
 MAX_TAPS = 25  # each is a load in the kernel's text
 
@@ -69,17 +70,19 @@ def max_pool_backward(
     if not (is_paired and _is_spelled_out(x, axes, ceil_mode)):
         return NotImplemented
     _, tap = _greatest(x, down, across)
-    total = torch.zeros((), dtype=x.dtype, device=x.device)
-    for backs in itertools.product(*(range(-(-axis.taps // axis.stride)) for axis in axes)):
+    taps, gradients = (_stretched(each, down, across) for each in (tap, gradient))
+    terms = []
+    for backs in itertools.product(*(range(blocks(axis.taps, axis.stride)) for axis in axes)):
         # Each element looks at one of the windows that may cover it.
-        seen, sent, own = tap, gradient, []
+        widths, own = list[int](), []
         for axis, back in zip(axes, backs, strict=True):
-            size = x.shape[axis.dim]
-            seen, sent = _spread(seen, axis, back, size, -1), _spread(sent, axis, back, size, 0)
+            size, before = x.shape[axis.dim], back * axis.stride - axis.padding
+            widths = [before, size - before - taps.shape[axis.dim], *widths]
             within = (axis.counted(size, x) + axis.padding) % axis.stride + back * axis.stride
             own.append(torch.where(within < axis.taps, within, MAX_TAPS))
-        total = total + torch.where(seen == own[0] * across.taps + own[1], sent, 0)
-    return _laid_out_as(x, total)
+        is_winner = F.pad(taps, widths) == own[0] * across.taps + own[1]
+        terms.append(torch.where(is_winner, F.pad(gradients, widths), 0))
+    return _laid_out_as(x, sum(terms[1:], terms[0]))
 
 
 def _is_spelled_out(x: Tensor, axes: Sequence[_Axis], ceil_mode: bool) -> bool:
@@ -90,32 +93,27 @@ def _is_spelled_out(x: Tensor, axes: Sequence[_Axis], ceil_mode: bool) -> bool:
 def _greatest(x: Tensor, down: _Axis, across: _Axis) -> tuple[Tensor, Tensor]:
     """The value and the tap. As in torch, the last NaN wins, or else the first of equal values."""
     widths = [across.padding] * 2 + [down.padding] * 2
-    padded = F.pad(x, widths, value=extremes(x.dtype)[0])
+    padded = F.pad(x.to(arithmetic_dtype(x.dtype)), widths, value=-torch.inf)
     rows, columns = down.windows(x.shape[-2]), across.windows(x.shape[-1])
     # Where all are -inf, it is the first tap that is no padding.
     top, left = (
         (axis.padding - axis.counted(count, x) * axis.stride).clamp(min=0)
         for axis, count in ((down, rows), (across, columns))
     )
-    best, tap = padded.new_full((), extremes(x.dtype)[0]), top * across.taps + left
+    best, tap = padded.new_full((), -torch.inf), top * across.taps + left
     for at, (i, j) in enumerate(itertools.product(range(down.taps), range(across.taps))):
         ends = i + (rows - 1) * down.stride + 1, j + (columns - 1) * across.stride + 1
         value = padded[..., i : ends[0] : down.stride, j : ends[1] : across.stride]
         wins = (value > best) | value.isnan()
         best, tap = torch.where(wins, value, best), torch.where(wins, at, tap)
-    return best, tap.to(torch.int8)
+    return best.to(x.dtype), tap.to(torch.int8)
 
 
-def _spread(windows: Tensor, axis: _Axis, back: int, size: int, outside: int) -> Tensor:
-    """For each of `size` positions, the window so many before the last that starts at or before it."""
-    shape = [*windows.shape]
-    shape[axis.dim] *= axis.stride
-    stretched = [-1] * (windows.ndim + 1)
-    stretched[axis.dim] = axis.stride
-    repeated = windows.unsqueeze(axis.dim).expand(stretched).reshape(shape)
-    before = back * axis.stride - axis.padding
-    widths = [0, 0] * (-1 - axis.dim) + [before, size - before - shape[axis.dim]]
-    return F.pad(repeated, widths, value=outside)
+def _stretched(windows: Tensor, down: _Axis, across: _Axis) -> Tensor:
+    """With each element repeated for the positions up to the next window."""
+    *outer, rows, columns = windows.shape
+    repeated = windows[..., None, :, None].expand(*outer, rows, down.stride, columns, across.stride)
+    return repeated.reshape(*outer, rows * down.stride, columns * across.stride)
 
 
 def _laid_out_as(x: Tensor, result: Tensor) -> Tensor:

@@ -42,13 +42,13 @@ def _quantile(
 
 @torch.library.custom_op("fusion::quantile", mutates_args=())
 def quantiles(x: Tensor, q: Tensor, dim: int, interpolation: str) -> Tensor:
-    """With a first dim for the 1-d `q`, and with `dim` kept."""
-    return x.quantile(q.to(x.dtype), dim, keepdim=True, interpolation=interpolation).contiguous()
+    """With `dim` kept, and a first dim for the 1-d `q`, which lies innermost as in torch."""
+    found = x.quantile(q.to(x.dtype), dim, keepdim=True, interpolation=interpolation)
+    return _empty_result(x, q, dim, interpolation).copy_(found)
 
 
-@quantiles.register_fake
 def _empty_result(x: Tensor, q: Tensor, dim: int, interpolation: str) -> Tensor:
-    return x.new_empty((*q.shape, *x.shape[:dim], 1, *x.shape[dim + 1 :]))
+    return x.new_empty((*x.shape[:dim], 1, *x.shape[dim + 1 :], *q.shape)).movedim(-1, 0)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -77,4 +77,5 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return total, None, None, None
 
 
+quantiles.register_fake(_empty_result)
 quantiles.register_autograd(_backward, setup_context=_save)

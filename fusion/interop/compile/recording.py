@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from frontend.dtypes import WIDEST, arithmetic_dtype
 from frontend.arguments import kind_of_number
+from frontend.dtypes import WIDEST, arithmetic_dtype
 from frontend.ir import UNKNOWN
 from frontend.recorder import Recorder
 from frontend.values import TensorView, Val
 from fusion.interop.compile.aten import TABLE, Site, Unsupported
 from fusion.interop.compile.nodes import (
     arguments_of,
-    aten,
     is_part,
     is_write,
     order_in_memory,
@@ -49,7 +48,7 @@ def record(
             value = value_of(node.all_input_nodes[0])[node.args[1]]
         else:
             arguments = fx.node.map_arg([*arguments_of(node).values()], value_of)
-            value = TABLE[node.target].lower(site, *arguments)  # type: ignore[misc]
+            value = TABLE[node.target].lower(site, *arguments)
         values[node] = _finished(site, value, node in rounded) if isinstance(value, Val) else value
     for node in outputs:
         order = order_in_memory(node.meta["val"])[::-1]
@@ -87,7 +86,8 @@ def _finished(site: Site, value: Val, is_rounded: bool) -> Val:
     """Other 16-bit values stay Float, except after a cast that the user wrote."""
     if not isinstance(value, TensorView):
         raise Unsupported("it has no tensor operand")
-    is_cast = site.node.meta.get("original_aten", site.node.target) is aten._to_copy.default
+    written = str(site.node.meta.get("original_aten", site.node.target))  # FX copies the op
+    is_cast = written in ("aten._to_copy.default", "aten.copy_.default")
     if is_rounded or is_cast or value.node.dtype == site.dtype or site.dtype.itemsize == 1:
         return site.cast(value, site.dtype)
     return site.cast(value, arithmetic_dtype(site.dtype))

@@ -43,7 +43,7 @@ class GraphReport:
 class CompileReport:
     """Pass it as `torch.compile(..., backend="fusion", options={"report": report})`.
 
-    It gains an entry for each graph as that is compiled, so a backward one at the first backward pass.
+    Each graph is added when it is compiled: a backward one may wait for the first backward pass.
     """
 
     graphs: list[GraphReport] = field(default_factory=list)

@@ -9,7 +9,17 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from fusion.interop.compile.aten import TABLE
-from fusion.interop.compile.nodes import aten, base_of, example, is_part, written_by
+from fusion.interop.compile.nodes import (
+    RESHAPES,
+    aliases,
+    arguments_of,
+    aten,
+    base_of,
+    example,
+    is_part,
+    tensors_of,
+    written_by,
+)
 
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
@@ -21,18 +31,38 @@ def share_equal_nodes(graph: fx.Graph) -> None:
     for node in graph.nodes:
         if written_by(node):
             first.clear()
-        tags = getattr(node.target, "tags", ())
-        is_pure = is_part(node) or (
-            node.target in TABLE and torch.Tag.nondeterministic_seeded not in tags
-        )
-        if is_pure and base_of(node) not in visible:  # two results must not share memory
-            key = node.target, repr((node.args, node.kwargs)), node.meta.get("recompute")
-            earlier = (
-                node.args[0] if node.target is aten.alias.default else first.setdefault(key, node)
-            )
-            if earlier is not node:
-                node.replace_all_uses_with(earlier)
+        is_pure = node.target in TABLE and torch.Tag.nondeterministic_seeded not in node.target.tags
+        # Two results must not come to share memory.
+        if (is_pure or is_part(node)) and (aliases(node) or node not in visible):
+            same = _without_views(node)
+            call = repr((node.args, node.kwargs, [x.stride() for x in tensors_of(node)]))
+            key = node.target, call, node.meta.get("recompute")
+            if (same := first.setdefault(key, node) if same is node else same) is not node:
+                node.replace_all_uses_with(same, lambda user: user.op != "output")
     graph.eliminate_dead_code()
+
+
+def _without_views(node: fx.Node) -> fx.Node:
+    """Its operand, if it is a view that changes nothing. Each costs a call, and makes the
+    partitioner less willing to recompute what lies behind it.
+    """
+    if node.target not in (
+        *RESHAPES,
+        aten.permute.default,
+        aten.expand.default,
+        aten.alias.default,
+    ):
+        return node
+    source = node.all_input_nodes[0]
+    if node.target in RESHAPES and source.target in RESHAPES:
+        node.update_arg(0, source := source.all_input_nodes[0])
+    if node.target is source.target is aten.permute.default:
+        inner, outer = arguments_of(source)["dims"], arguments_of(node)["dims"]
+        node.args = (source := source.all_input_nodes[0], [inner[dim] for dim in outer])
+    if node.target is aten.permute.default:
+        dims = arguments_of(node)["dims"]
+        return source if [*dims] == [*range(len(dims))] else node
+    return source if str(example(source).shape) == str(example(node).shape) else node
 
 
 def sizes_from_symbols(graph: fx.Graph) -> None:

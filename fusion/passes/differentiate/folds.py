@@ -88,16 +88,33 @@ def _through_quantile(g: Gradient, node: Node) -> Gradient:
 
     if op.interpolation not in ("linear", "midpoint"):
         return to_first(g, node)
-    low, high = (
-        build.apply(replace(op, interpolation=how), x, fractions, dtype=node.dtype)
-        for how in ("lower", "higher")
-    )
+    low, high = _neighbours(build, node)
     if op.interpolation == "midpoint":
         return to_first(g * 0.5, low) + to_first(g * 0.5, high)
     last = build.count(node.fold_length - 1, fractions.dtype)
     place = Formula(build, build.map("mul", fractions, last))
     weight = place - place.map("floor")
     return to_first(g * (1 - weight), low) + to_first(g * weight, high)
+
+
+def through_fractions(g: Gradient, node: Node) -> Gradient:
+    """To a quantile's `q`. Only a linear one moves with it."""
+    assert isinstance(node.op, Quantile)
+    build, fractions = g.build, node.operands[1]
+    if node.op.interpolation != "linear":
+        return Gradient(build, fractions.dtype, fractions.shape)
+    low, high = (Formula(build, each) for each in _neighbours(build, node))
+    slope = (high - low) * Formula(build, build.count(node.fold_length - 1, node.dtype))
+    return Gradient.of(build, build.cast((g * slope).dense(), fractions.dtype))
+
+
+def _neighbours(build: Tape, quantile: Node) -> list[Node]:
+    op = quantile.op
+    assert isinstance(op, Quantile)
+    return [
+        build.apply(replace(op, interpolation=how), *quantile.operands, dtype=quantile.dtype)
+        for how in ("lower", "higher")
+    ]
 
 
 def _sums_from_the_end(g: Gradient, dim: int) -> Gradient:

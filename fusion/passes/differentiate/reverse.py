@@ -16,6 +16,7 @@ from frontend.ir import (
     Overwrite,
     Pad,
     Permute,
+    Quantile,
     Reshape,
     Scan,
     Window,
@@ -23,7 +24,7 @@ from frontend.ir import (
 from fusion.passes.differentiate import moves
 from fusion.passes.differentiate.algebra import Gradient
 from fusion.passes.differentiate.errors import no_rule
-from fusion.passes.differentiate.folds import through_fold, through_scan
+from fusion.passes.differentiate.folds import through_fold, through_fractions, through_scan
 from fusion.passes.differentiate.formula import Formula
 from fusion.passes.differentiate.library import through_library
 from fusion.passes.differentiate.maps import MAP_RULES
@@ -101,6 +102,8 @@ def _pull(g: Gradient, node: Node, at: int, source: Node) -> Gradient:
             return MAP_RULES[name][at](g, *(Formula(build, x) for x in (node, *operands)))
         case Expand() | Arrange():
             return g
+        case Quantile() if at:
+            return through_fractions(g, node)
         case Fold():
             return through_fold(g, node)
         case Scan():

@@ -1,4 +1,4 @@
-"""Elementwise ops. Operands are first cast by torch's rules, which leaves ours nothing to promote."""
+"""Elementwise ops. Operands are first cast by torch's rules, so ours promote nothing."""
 
 import math
 from functools import partial
