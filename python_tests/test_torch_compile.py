@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from benchmarks import functions
 from fusion import CompileReport
-from fusion.interop.compile import layouts, regions
+from fusion.interop.compile import donation, products, regions
 from python_tests.compiling import (
     assert_as_eager,
     compiled,
@@ -281,20 +281,39 @@ def test_convolutions_run_channels_last_and_the_caller_sees_no_change():
     assert images[0].is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_odd_products_are_padded(monkeypatch, dynamic):
-    monkeypatch.setattr(layouts, "SMALLEST_PADDED_SIDE", 1)
-    monkeypatch.setattr(layouts, "FEWEST_PADDED_PRODUCTS", 1)
-    layer = torch.nn.Linear(5, 13, device=DEVICE, dtype=torch.bfloat16)
-    layer.forward = lambda x: F.linear(x, layer.weight, layer.bias)
-    x = randn(2, 3, 5, dtype=torch.bfloat16, grad=True)
-    ours, report = compiled(lambda x: (layer(x), layer(x.sin()).tanh()), dynamic=dynamic)
-    found, expected = (
-        with_gradients(lambda x, *_, f=f: f(x), (x, *layer.parameters()))
-        for f in (ours, lambda x: (layer(x), layer(x.sin()).tanh()))
-    )
-    torch.testing.assert_close(found, expected, rtol=0.03, atol=0.03, check_stride=True)
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(("width", "outputs"), [(16, 29), (16, 26), (5, 13)])
+def test_products_of_odd_sizes_are_aligned(monkeypatch, has_bias, width, outputs):
+    def function(x, weight, *bias):
+        return F.linear(x, weight, *bias), F.linear(x.sin(), weight, *bias).tanh(), x[0].T @ x[1]
+
+    monkeypatch.setattr(products, "SMALLEST_SIDE", 1)
+    monkeypatch.setattr(products, "FEWEST_MULTIPLICATIONS", 1)
+    shapes = [(2, 7, width), (outputs, width), *[(outputs,)] * has_bias]
+    arguments = [(randn(*shape, dtype=torch.float16) / 3).requires_grad_() for shape in shapes]
+    report = assert_as_eager(function, *arguments, rtol=0.01, atol=0.01)
     assert all("constant_pad_nd" in str(graph) for graph in report.graphs)
+    assert ("fusion.odd_mm.default" in report.graphs[0].library) == (width == 16)
+    for result in compiled(function)[0](*arguments):
+        result.add_(1)
+
+
+def test_results_take_the_memory_of_dead_operands(monkeypatch):
+    def function(x, weight):
+        kept = x @ weight
+        hidden = (kept.sin() @ weight).view(2, 4, -1).cos()
+        return kept, ((hidden @ weight).flip(0) * kept[0]).flatten(0, 1).softmax(-1)
+
+    monkeypatch.setattr(donation, "SMALLEST_BYTES", 1)
+    monkeypatch.setattr(donation, "NEAR_PEAK", 0)
+    for grad in (False, True):
+        arguments = randn(8, 16, grad=grad), randn(16, 16) / 4
+        report = assert_as_eager(function, *arguments, **LOOSE)
+        texts = [repr(region.definition) for region in report.graphs[-1].regions]
+        assert 0 < sum("alias_input" in text for text in texts) < len(texts)
+    loss = compiled(function)[0](*arguments)[1].square().sum()
+    first, again = (torch.autograd.grad(loss, arguments[0], retain_graph=True) for _ in range(2))
+    assert first[0].equal(again[0])
 
 
 def test_a_long_stretch_is_cut_into_regions(monkeypatch):
@@ -381,7 +400,8 @@ def test_cpu_scalars_and_copies_between_devices():
     def function(x, scale, table):
         return (x * scale.exp()).cpu() + table.sin(), x + table.cuda()
 
-    assert_as_eager(function, randn(5), torch.tensor(0.5), torch.randn(5), fully=False)
+    report = assert_as_eager(function, randn(5), torch.tensor(0.5), torch.randn(5), fully=False)
+    assert "aten.exp.default" not in [each.op for each in report.left]
 
 
 @needs_gpu

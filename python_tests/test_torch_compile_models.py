@@ -31,7 +31,7 @@ def outcome(model, run, inputs):
 
 
 def error(found, expected):
-    return float((found.double() - expected).norm() / (expected.double().norm() + 1e-30))
+    return float((found.detach().double() - expected.detach()).norm() / expected.detach().norm())
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,7 @@ def test_a_training_step(name):
 def test_inference_on_changing_sizes(name):
     model, inputs = example(name)
     ours, report = compiled(model.eval(), fullgraph=True, dynamic=True)
-    ((key, given), _) = inputs.items()
+    key, given = next(iter(inputs.items()))
     for x in (given, torch.cat([given, given[:1]])[..., :-1].contiguous()):
         with torch.no_grad():
             torch.testing.assert_close(

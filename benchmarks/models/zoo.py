@@ -40,7 +40,10 @@ def bert(is_tiny: bool) -> Example:
     tiny = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2}
     tiny |= {"intermediate_size": 64, "vocab_size": 101, "max_position_embeddings": 32}
     config = hf.BertConfig(**(tiny if is_tiny else {}))
-    return _text(hf.BertForMaskedLM(config), *((2, 12) if is_tiny else (32, 512)))
+    model, inputs = _text(hf.BertForMaskedLM(config), *((2, 12) if is_tiny else (32, 512)))
+    rows, length = inputs["input_ids"].shape
+    is_token = torch.arange(length) < torch.randint(length // 2, length + 1, (rows, 1))
+    return model, inputs | {"attention_mask": is_token.long()}
 
 
 def resnet(is_tiny: bool) -> Example:

@@ -228,12 +228,14 @@ def _columns(work: Work, card: Card) -> Tiles:
 def _looped_columns(work: Work, card: Card) -> Tiles:
     """Warps exchange a whole row of results: aminmax down 50x2000000 is 97 on one, 313 on eight."""
     unit, elements = families.unit(work, False), work.kept * work.reduced
+    # Gelu's backward pass and its column sums, of 16384x3072 bfloat16: 159 with 2 and 600 with 8.
+    accesses = 2 if work.branches else 8
     is_wide_and_odd = unit == 1 and work.columns >= 16 * WARP and elements > 2**22
     # Scan down 60000x1024 bfloat16: 102 with columns for each thread alone, 224 at best shared.
     is_wide_scan = work.scans and work.columns >= WARP and elements > SMALL
     if _has_many_columns(work, card) or (work.can_split and (is_wide_and_odd or is_wide_scan)):
         warps = 4 if work.can_split and not work.scans else 1
-        return _filled(work, families.columns(work, warps * WARP * unit, warps, 8), card)
+        return _filled(work, families.columns(work, warps * WARP * unit, warps, accesses), card)
     width = min(round_up(work.columns), LINE // work.itemsize)
     if elements <= SMALL or not work.can_split:
         # Time is latency here: many narrow programs, whose threads make few loads each.
@@ -243,8 +245,15 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
             round_up(width * work.reduced // (WARP * unit * (4 if spread else 2))), 1, MAX_WARPS
         )
         return _filled(work, families.columns(work, width, warps, 8), card)
+    # Batch norm's backward pass from four tensors of 401408x256 bfloat16: 254 with 2, 284 with 8.
+    if work.read_bytes >= 4 * work.itemsize and not work.branches:
+        tiles = families.columns(work, width, 4, 2)
+        words = unit * (work.states + work.hoisted + work.read_bytes // 2)
+        return _filled(
+            work, replace(tiles, registers=max(tiles.registers, 128 * (words > 64))), card
+        )
     # Channels-last batch norm of 128x1024x14x14 bfloat16: 43.5, and 45 to 50 with other tiles.
-    return _filled(work, families.columns(work, width, 4, 8), card)
+    return _filled(work, families.columns(work, width, 4, accesses), card)
 
 
 def _filled(work: Work, tiles: Tiles, card: Card) -> Tiles:

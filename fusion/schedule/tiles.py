@@ -9,6 +9,7 @@ WARP = 32
 REGISTERS = 65536  # of a multiprocessor
 MOST_REGISTERS_A_THREAD = 255
 RESIDENT_WORDS = REGISTERS // 2  # what a resident row may fill
+MOST_HOISTED = 48  # registers, of the 128 that a thread of a column loop has
 SECTOR_WORDS = 8  # the fewest that memory delivers
 # Up to this length one thread can sort a row. It holds a 7x7 window, and compiles in seconds.
 LONGEST_NETWORK = 64
@@ -103,6 +104,10 @@ def overflow(work: Work) -> str:
     is_short = work.reduced <= longest_selection(work.itemsize) and not work.is_backup
     if (work.crossed and is_too_wide) or (work.selects and is_short and words > REGISTERS):
         return f"one kernel would keep {work.held} rows of {work.reduced} in registers: too many"
+    # On an H200, two batch norms and their sum, of 401408x256 bfloat16: 297 µs, for 196 of memory.
+    is_looped = work.columns > 1 and work.sweeps > 1 and words > RESIDENT_WORDS
+    if is_looped and work.hoisted * work.vector > MOST_HOISTED:
+        return f"one kernel would keep {work.hoisted} values for each column in registers: too many"
     return ""
 
 

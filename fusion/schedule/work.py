@@ -6,13 +6,14 @@ from functools import cached_property, lru_cache
 from itertools import takewhile
 
 from frontend.ir import Map
-from fusion.schedule.body import Access, Body, Step, state_dtypes
+from fusion.schedule.body import Access, Body, Step, Sweep, state_dtypes
 from fusion.schedule.indexing import Axis, Linear, count_points
 from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
 
 # Alone on an H200, these take their float32 or complex64 operands slower than memory brings them.
 _LONG = "pow erfc erfcinv lgamma asinh acosh atanh expm1 log log2 log10 log1p"
 _LONG_FUNCTIONS = frozenset(map(Map, _LONG.split()))
+_BRANCHING = _LONG_FUNCTIONS | {Map("tanh"), Map("erf")}
 _BITCAST = Map("bitcast")
 
 
@@ -41,6 +42,8 @@ class Work:
     looks_up: bool = False  # where to load from
     gathers: bool = False  # each element from a place of its own
     has_long_function: bool = False
+    branches: bool = False  # in a function of each element
+    hoisted: int = 0  # registers for the values of a row or column that a sweep's elements use
     scans: bool = False
     crossed: bool = False
     can_split: bool = True
@@ -192,6 +195,9 @@ class Streams:
             looks_up=any(access.offset.lookups for access in self.accesses),
             gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
             has_long_function=not _LONG_FUNCTIONS.isdisjoint(maps),
+            branches=not _BRANCHING.isdisjoint(maps)
+            and any(x.op in _BRANCHING and body.is_swept(x) for x in body.steps),
+            hoisted=max((_hoisted(online, sweep) for sweep in online.sweeps), default=0),
             scans=bool(body.scans),
             crossed=bool(body.crossed),
             can_split=is_plain or _has_only_first_scans(body),
@@ -265,6 +271,11 @@ def _held(body: Body) -> int:
     values = [x for x in last_use if x in born and not isinstance(x.op, Linear)]
     live = ([x for x in values if born[x] < at <= last_use[x]] for at in range(len(body.sweeps)))
     return max([1 + bool(body.crossed), *(_words(*each) for each in live)]) + _words(*body.crossed)
+
+
+def _hoisted(body: Body, sweep: Sweep) -> int:
+    used = {x for step in sweep.steps if body.is_swept(step) for x in step.operands}
+    return sum(max(x.dtype.itemsize // 4, 1) for x in used if x.axes and not body.is_swept(x))
 
 
 def _source(step: Step) -> Step:

@@ -1,7 +1,7 @@
 """Turns an ATen graph into a function that runs our definitions between torch's ops."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.graph import _BoxedCodeGen
 
 from fusion.definition import FusionDefinition
-from fusion.interop.compile.nodes import example, hint, hinted_layout, is_write, moves_data
+from fusion.interop.compile.donation import format_of
+from fusion.interop.compile.nodes import aten, example, hint, hinted_layout, is_write, moves_data
 from fusion.interop.compile.recording import record
 from fusion.interop.compile.regions import Region
 from fusion.runtime.plan import Plan
@@ -47,21 +48,40 @@ def assemble(
         if isinstance(step, fx.Node):
             value_of(step)
             continue
-        with FusionDefinition() as fd:
-            inputs = record(fd, step.nodes, step.outputs, step.device)
-        results = graph.call_function(
-            _caller(fd, step.device, backend), ([*map(value_of, inputs)],)
-        )
+        region, inputs, donors = _frugal_or_plain(step)
+        for donor in donors.values():  # torch does not promise the strides of its results
+            form: dict[str, Any] = {"memory_format": format_of(example(donor))}
+            values[donor] = graph.call_method("contiguous", (value_of(donor),), form)
+        call = _caller(region.definition, step.device, backend)
+        results = graph.call_function(call, ([*map(value_of, inputs)],))
         for at, node in enumerate(step.outputs):
-            values[node] = graph.call_function(operator.getitem, (results, at))
+            values[node] = result = graph.call_function(operator.getitem, (results, at))
+            if node in donors and (shape := example(node).shape) != example(donors[node]).shape:
+                values[node] = graph.call_function(aten._unsafe_view.default, (result, [*shape]))
         values |= {x: values[x.all_input_nodes[0]] for x in step.nodes if is_write(x)}
-        ops = [str(x.target) for x in step.nodes if moves_data(x)]
-        examples = tuple(_stand_in(value, step.device) for value in example(inputs))
-        regions.append(FusedRegion(ops, fd, examples, not free_unbacked_symbols(example(inputs))))
+        regions.append(region)
     graph.set_codegen(_BoxedCodeGen())
     run = partial(fx.GraphModule(module, graph).forward)
     run._boxed_call = True  # type: ignore[attr-defined]
     return run, regions
+
+
+def _frugal_or_plain(step: Region) -> tuple[FusedRegion, list[fx.Node], Mapping[fx.Node, fx.Node]]:
+    """A donor that is still read after its memory is written would cost a copy."""
+    plain, inputs = _recorded(step._replace(donors={}))
+    if step.donors and plain.has_known_sizes:
+        frugal, with_donors = _recorded(step)
+        if frugal.plan.bytes_moved <= plain.plan.bytes_moved:
+            return frugal, with_donors, step.donors
+    return plain, inputs, {}
+
+
+def _recorded(step: Region) -> tuple[FusedRegion, list[fx.Node]]:
+    with FusionDefinition() as fd:
+        inputs = record(fd, step.nodes, step.outputs, step.device, step.donors)
+    ops = [str(x.target) for x in step.nodes if moves_data(x)]
+    examples = tuple(_stand_in(value, step.device) for value in example(inputs))
+    return FusedRegion(ops, fd, examples, not free_unbacked_symbols(example(inputs))), inputs
 
 
 def _caller(

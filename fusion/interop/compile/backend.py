@@ -11,14 +11,17 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fusion.interop.compile.assembly import FusedRegion, assemble
 from fusion.interop.compile.census import report_on
+from fusion.interop.compile.convolutions import convolve_channels_last
 from fusion.interop.compile.decompositions import decompositions
+from fusion.interop.compile.donation import saved_alone, with_donations
 from fusion.interop.compile.flow import Flow
 from fusion.interop.compile.in_place import update_in_place
-from fusion.interop.compile.layouts import convolve_channels_last, pad_products
+from fusion.interop.compile.products import align_products
 from fusion.interop.compile.quantile import keep_quantiles_whole
 from fusion.interop.compile.regions import in_regions
 from fusion.interop.compile.report import CompileReport
@@ -81,12 +84,15 @@ class _Compiler:
     def __init__(self, backend: str, report: CompileReport | None) -> None:
         self._backend, self._report = backend, report
         self.support = Support(BACKENDS[backend])
+        self._saved_alone: set[str] = set()
 
     def partition(self, joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         """Layouts are chosen for both passes at once, so that what is saved needs no copy."""
         self._optimise(joint.graph)
         with aot_config.patch(cse=False):
-            return min_cut_rematerialization_partition(joint, inputs, **options)
+            forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+        self._saved_alone = saved_alone(forward.graph, options["num_fwd_outputs"])
+        return forward, backward
 
     def compile(self, kind: str, module: fx.GraphModule, examples: Any) -> Callable[..., Any]:
         graph = module.graph
@@ -94,9 +100,13 @@ class _Compiler:
             self._optimise(graph)
         update_in_place(graph)
         sizes_from_symbols(graph)
+        obstacles = self.support.obstacles(graph)
+        flow = Flow(graph, obstacles, self.support.is_host_scalar)
+        steps = with_donations(
+            in_regions(flow), self._spare_inputs(graph) if kind == "backward" else []
+        )
         with _disable_current_modes(), collector_paused():
-            obstacles = self.support.obstacles(graph)
-            run, regions = assemble(module, in_regions(Flow(graph, obstacles)), self._backend)
+            run, regions = assemble(module, steps, self._backend)
             if self._backend == "triton":
                 _compile_together(regions)
         report = report_on(kind, graph, obstacles, regions)
@@ -107,11 +117,15 @@ class _Compiler:
 
     def _optimise(self, graph: fx.Graph) -> None:
         share_equal_nodes(graph)
-        with _disable_current_modes():
-            obstacles = self.support.obstacles(graph)
-        convolve_channels_last(graph, obstacles, self.support.device_types)
-        pad_products(graph, self.support.device_types)
+        for rewrite in (align_products, convolve_channels_last):
+            rewrite(graph, self.support.obstacles(graph), self.support.device_types)
         share_equal_nodes(graph)
+
+    def _spare_inputs(self, backward: fx.Graph) -> list[fx.Node]:
+        """AOTAutograd lists none if the user retains the graph, and refuses to once it has."""
+        inputs = backward.find_nodes(op="placeholder")
+        listed = getattr(TracingContext.get().fw_metadata, "bw_donated_idxs", None) or ()
+        return [inputs[at] for at in listed if inputs[at].name in self._saved_alone]
 
 
 def _compile_together(regions: Sequence[FusedRegion]) -> None:

@@ -6,17 +6,15 @@ from collections.abc import Mapping
 from torch import fx
 
 from fusion.interop.compile.assembly import FusedRegion
-from fusion.interop.compile.nodes import moves_data
+from fusion.interop.compile.nodes import is_library_call, moves_data
 from fusion.interop.compile.report import GraphReport, LeftOp
-
-_LIBRARY = re.compile(r"mm\.|addmv|convolution|attention")
 
 
 def report_on(
     kind: str, graph: fx.Graph, obstacles: Mapping[fx.Node, str], regions: list[FusedRegion]
 ) -> GraphReport:
     nodes = [*filter(moves_data, graph.nodes)]
-    library = {x: str(x.target) for x in nodes if _LIBRARY.search(str(x.target))}
+    library = {x: str(x.target) for x in nodes if is_library_call(x)}
     left = [
         LeftOp(str(node.target), obstacles[node], _line_of(node))
         for node in nodes

@@ -18,8 +18,8 @@ ALSO = """
     _softmax _log_softmax native_layer_norm native_group_norm native_batch_norm
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
-    batch_norm_backward arange elu hardtanh leaky_relu linalg_vector_norm dist permute_copy view_copy
-    narrow_copy upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    batch_norm_backward arange elu hardtanh leaky_relu linalg_vector_norm dist permute_copy
+    view_copy narrow_copy upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
 # In pieces that we lack, or that are slower than torch's one kernel.
 NOT = """
@@ -89,4 +89,5 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     kept = torch.rand_like(x, dtype=torch.float32) >= p
-    return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept
+    # Not `x * kept`, for which Triton runs Philox in a layout of its own, four times as often.
+    return torch.where(kept, x * (0.0 if p == 1 else 1 / (1 - p)), x * 0), kept

@@ -1,7 +1,7 @@
 """A graph as the grouping sees it: without views and the arithmetic of sizes."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from torch import fx
 
@@ -21,9 +21,15 @@ Nodes = dict[fx.Node, None]  # a set that keeps its order, so that equal layers 
 
 
 class Flow:
-    def __init__(self, graph: fx.Graph, in_torch: Container[fx.Node]) -> None:
+    def __init__(
+        self, graph: fx.Graph, in_torch: Container[fx.Node], is_inlined: Callable[[fx.Node], bool]
+    ) -> None:
         self.position = {node: at for at, node in enumerate(graph.nodes)}
-        self.views = {node for node in graph.nodes if node not in in_torch and aliases(node)}
+        self.views = {
+            node
+            for node in graph.nodes
+            if node not in in_torch and (aliases(node) or is_inlined(node))
+        }
         free = self.views | {*filter(is_arithmetic, graph.nodes)}  # done by whoever needs them
         self.nodes = [node for node in graph.nodes if node not in free]
         self.fused = {node for node in self.nodes if node not in in_torch}

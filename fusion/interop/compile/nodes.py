@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from fusion.schedule.layout import dense_strides
 
 aten = torch.ops.aten
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
+_LIBRARY = re.compile(r"fusion::odd_mm|aten::\w*(mm$|mm\.|addmv|convolution|attention)")
 DATA_DEPENDENT_SIZE = 1024  # stands for a size that only a run can tell
 
 
@@ -91,6 +93,11 @@ def aliases(node: fx.Node) -> bool:
     )
 
 
+def is_library_call(node: fx.Node) -> bool:
+    """A matrix product, a convolution or attention."""
+    return isinstance(node.target, OpOverload) and bool(_LIBRARY.match(node.target.name()))
+
+
 def moves_data(node: fx.Node) -> bool:
     """Unlike a view, a size or an empty allocation."""
     is_free = is_part(node) or aliases(node) or ".empty" in str(node.target).replace("new_", "")
@@ -101,6 +108,15 @@ def base_of(node: fx.Node) -> fx.Node:
     while aliases(node) or is_write(node):
         node = node.all_input_nodes[0]
     return node
+
+
+def seen_by_torch(graph: fx.Graph, in_torch: Container[fx.Node]) -> set[fx.Node]:
+    """Torch's nodes and the views that lead to them. They rely on their operands' strides."""
+    found: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        if node in in_torch or (aliases(node) and not found.isdisjoint(node.users)):
+            found.add(node)
+    return found
 
 
 def arguments_of(node: fx.Node) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Records FX nodes as a definition."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +22,11 @@ from fusion.interop.compile.nodes import (
 
 
 def record(
-    fd: Recorder, nodes: Sequence[fx.Node], outputs: Sequence[fx.Node], device: torch.device
+    fd: Recorder,
+    nodes: Sequence[fx.Node],
+    outputs: Sequence[fx.Node],
+    device: torch.device,
+    donors: Mapping[fx.Node, fx.Node],
 ) -> list[fx.Node]:
     """`nodes` has operands first. Gives the nodes whose values `execute` must be given."""
     values: dict[fx.Node, Any] = {}
@@ -51,6 +55,11 @@ def record(
             value = TABLE[node.target].lower(site, *arguments)
         values[node] = _finished(site, value, node in rounded) if isinstance(value, Val) else value
     for node in outputs:
+        if node in donors:
+            donor: Any = given(donors[node])
+            fd.add_output(result := fd.ops.reshape(values[node], donor.shape()), donor)
+            fd.add_output(result)
+            continue
         order = order_in_memory(node.meta["val"])[::-1]
         places = [order.index(dim) for dim in range(len(order))]
         fd.add_output(fd.ops.stride_order(fd.ops.set(values[node]), places))  # never a view

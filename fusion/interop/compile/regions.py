@@ -5,7 +5,8 @@ Once a region is due, it takes on whatever else is ready and reads the same tens
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ class Region(NamedTuple):
     nodes: list[fx.Node]  # operands first, with the views between them
     outputs: list[fx.Node]
     device: torch.device
+    donors: Mapping[fx.Node, fx.Node] = MappingProxyType({})  # whose memory some outputs take
 
 
 def in_regions(flow: Flow) -> list[fx.Node | Region]:

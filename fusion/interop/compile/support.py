@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.utils._python_dispatch import _disable_current_modes
 
 from frontend.errors import FusionError
 from frontend.ops import Ops
@@ -40,11 +41,24 @@ class Support:
             is_computed = not (obstacle or aliases(node) or is_part(node) or is_write(node))
             if is_computed and node in exposed and not all(map(is_dense, tensors_of(node))):
                 obstacle = "torch gives its result gaps in memory"
+            if node in exposed and self.is_host_scalar(node):
+                obstacle = "it is on cpu"
             if obstacle:
                 found[node] = obstacle
             if obstacle or (node in exposed and aliases(node)):
                 exposed.update(node.all_input_nodes)
         return found
+
+    def is_host_scalar(self, node: fx.Node) -> bool:
+        """Dynamo passes a changing float as a CPU tensor. Each kernel repeats its arithmetic."""
+        entry = TABLE.get(node.target)
+        if "cpu" in self.device_types or not (entry and entry.is_cheap):
+            return False
+        return all(
+            x.is_cpu and not x.ndim
+            for each in (node, *node.all_input_nodes)
+            for x in tensors_of(each)
+        )
 
     def _misplaced(self, node: fx.Node) -> str:
         results = tensors_of(node)
@@ -53,7 +67,9 @@ class Support:
             return "its operands or its result are of unknown type"
         if any(x.layout != torch.strided or x.is_nested for x in results + operands):
             return "it is sparse or nested"
-        if (device := results[0].device).type not in self.device_types:
+        if (device := results[0].device).type not in self.device_types and not self.is_host_scalar(
+            node
+        ):
             return f"it is on {device}"
         if any(x.device != device and (x.ndim or not x.is_cpu) for x in operands):
             return "it moves data between devices"
@@ -72,8 +88,8 @@ def _refusal(node: fx.Node) -> str:
     parts = [user for user in node.users if is_part(user)]
     outputs = [x for x in (node, *parts) if isinstance(x.meta["val"], Tensor) and not is_write(x)]
     try:
-        with Recorder(Ops()) as fd:
-            record(fd, [node, *parts], outputs, tensors_of(node)[0].device)
+        with _disable_current_modes(), Recorder(Ops()) as fd:
+            record(fd, [node, *parts], outputs, tensors_of(node)[0].device, {})
     except (Unsupported, FusionError, TypeError) as error:
         return str(error).splitlines()[0]
     return ""
