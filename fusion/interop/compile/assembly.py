@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -13,9 +13,18 @@ from torch.fx.graph import _BoxedCodeGen
 
 from fusion.definition import FusionDefinition
 from fusion.interop.compile.donation import format_of
-from fusion.interop.compile.nodes import aten, example, hint, hinted_layout, is_write, moves_data
+from fusion.interop.compile.nodes import (
+    aten,
+    example,
+    hint,
+    hinted_layout,
+    is_library_call,
+    is_write,
+    moves_data,
+)
 from fusion.interop.compile.recording import record
 from fusion.interop.compile.regions import Region
+from fusion.interop.compile.shortcuts import DIRECT, view_in_one_step
 from fusion.runtime.plan import Plan
 
 
@@ -44,16 +53,26 @@ def assemble(
             values[node] = graph.node_copy(node, value_of)
         return values[node]
 
+    @cache
+    def operand_of(node: fx.Node) -> fx.Node:
+        """For a call that only reads it."""
+        if shortcut := view_in_one_step(node):
+            return graph.call_function(shortcut[0], (value_of(shortcut[1]),))
+        return value_of(node)
+
     for step in steps:
         if isinstance(step, fx.Node):
-            value_of(step)
+            values[step] = call = graph.node_copy(
+                step, operand_of if is_library_call(step) else value_of
+            )
+            call.target = DIRECT.get(call.target, call.target)
             continue
         region, inputs, donors = _frugal_or_plain(step)
         for donor in donors.values():  # torch does not promise the strides of its results
             form: dict[str, Any] = {"memory_format": format_of(example(donor))}
             values[donor] = graph.call_method("contiguous", (value_of(donor),), form)
-        call = _caller(region.definition, step.device, backend)
-        results = graph.call_function(call, ([*map(value_of, inputs)],))
+        execute = _caller(region.definition, step.device, backend)
+        results = graph.call_function(execute, ([*map(value_of, inputs)],))
         for at, node in enumerate(step.outputs):
             values[node] = result = graph.call_function(operator.getitem, (results, at))
             if node in donors and (shape := example(node).shape) != example(donors[node]).shape:
