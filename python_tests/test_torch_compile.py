@@ -101,6 +101,12 @@ def test_equal_results_share_no_memory_and_views_do():
     assert memories[0] == memories[5]
 
 
+def test_equal_results_of_torch_share_no_memory():
+    function = torch.compile(lambda x: (x.sort().values, x.sort().values), backend="fusion")
+    first, second = function(torch.randn(4))
+    assert first.data_ptr() != second.data_ptr()
+
+
 def test_one_graph_serves_many_sizes():
     def function(x, weight, scale):
         y = F.layer_norm(x[:, 1:].flatten(0, 1), weight.shape, weight) * scale

@@ -62,9 +62,8 @@ def assemble(
 
     for step in steps:
         if isinstance(step, fx.Node):
-            values[step] = call = graph.node_copy(
-                step, operand_of if is_library_call(step) else value_of
-            )
+            take = operand_of if is_library_call(step) else value_of
+            values[step] = call = graph.node_copy(step, take)
             call.target = DIRECT.get(call.target, call.target)
             continue
         region, inputs, donors = _frugal_or_plain(step)

@@ -48,11 +48,9 @@ def compile_graph(
     keep_quantiles_whole(module, compiler.support.device_types)
     values = (node.meta.get("example_value") for node in module.graph.nodes)
     devices = {value.device.type for value in values if isinstance(value, torch.Tensor)}
+    can_fuse = not devices.isdisjoint(compiler.support.device_types)
     trace = aot_autograd(
-        # Torch would run the pieces of an op slower than the whole.
-        decompositions={}
-        if devices.isdisjoint(compiler.support.device_types)
-        else decompositions(),
+        decompositions=decompositions() if can_fuse else {},  # torch runs pieces slower
         partition_fn=compiler.partition,
         inference_compiler=partial(compiler.compile, "inference"),
         fw_compiler=partial(compiler.compile, "forward"),
@@ -102,9 +100,8 @@ class _Compiler:
         sizes_from_symbols(graph)
         obstacles = self.support.obstacles(graph)
         flow = Flow(graph, obstacles, self.support.is_host_scalar)
-        steps = with_donations(
-            in_regions(flow), self._spare_inputs(graph) if kind == "backward" else []
-        )
+        spare = self._spare_inputs(graph) if kind == "backward" else []
+        steps = with_donations(in_regions(flow), spare)
         with _disable_current_modes(), collector_paused():
             run, regions = assemble(module, steps, self._backend)
             if self._backend == "triton":
@@ -125,7 +122,7 @@ class _Compiler:
         """AOTAutograd lists none if the user retains the graph, and refuses to once it has."""
         inputs = backward.find_nodes(op="placeholder")
         listed = getattr(TracingContext.get().fw_metadata, "bw_donated_idxs", None) or ()
-        return [inputs[at] for at in listed if inputs[at].name in self._saved_alone]
+        return [x for at, x in enumerate(inputs) if at in listed and x.name in self._saved_alone]
 
 
 def _compile_together(regions: Sequence[FusedRegion]) -> None:

@@ -64,10 +64,8 @@ def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
 def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
     pairs = [*zip(counts, [1] * (len(counts) - x.ndim) + [*x.shape], strict=True)]
     spaced = x.reshape([each for _, size in pairs for each in (1, size)])
-    tiled = spaced.expand([*itertools.chain(*pairs)]).reshape(
-        [count * size for count, size in pairs]
-    )
-    return tiled.clone(memory_format=torch.contiguous_format)
+    tiled = spaced.expand([*itertools.chain(*pairs)]).clone(memory_format=torch.contiguous_format)
+    return aten._unsafe_view(tiled, [count * size for count, size in pairs])
 
 
 def _like(factory: Callable[..., Tensor], x: Tensor, *fill: Any, **options: Any) -> Tensor:
@@ -77,11 +75,9 @@ def _like(factory: Callable[..., Tensor], x: Tensor, *fill: Any, **options: Any)
         return NotImplemented
     order = order_in_memory(like)
     made = factory([x.shape[dim] for dim in order], *fill, dtype=like.dtype, device=like.device)
-    return (
-        made
-        if [*order] == sorted(order)
-        else made.permute([*map(order.index, range(x.ndim))]).clone()
-    )
+    if [*order] == sorted(order):
+        return made
+    return made.permute([*map(order.index, range(x.ndim))]).clone()
 
 
 def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:

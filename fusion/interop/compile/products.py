@@ -60,10 +60,9 @@ def _with_padding(node: fx.Node, m: int, k: int, n: int) -> fx.Node:
         new = insert_before(node, aten.slice.Tensor, new, dim, 0, example(node).shape[dim])
     if n:
         return insert_before(node, aten.clone.default, new)
-    # To autograd it must be no view, or the caller could not change it in place.
-    return (
-        insert_before(node, aten._unsafe_view.default, new, [len(example(new)), -1]) if m else new
-    )
+    if m:  # To autograd it must be no view, or the caller could not change it in place.
+        return insert_before(node, aten._unsafe_view.default, new, [len(example(new)), -1])
+    return new
 
 
 def _is_linear(node: fx.Node) -> bool:

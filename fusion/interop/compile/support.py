@@ -67,9 +67,8 @@ class Support:
             return "its operands or its result are of unknown type"
         if any(x.layout != torch.strided or x.is_nested for x in results + operands):
             return "it is sparse or nested"
-        if (device := results[0].device).type not in self.device_types and not self.is_host_scalar(
-            node
-        ):
+        device = results[0].device
+        if device.type not in self.device_types and not self.is_host_scalar(node):
             return f"it is on {device}"
         if any(x.device != device and (x.ndim or not x.is_cpu) for x in operands):
             return "it moves data between devices"

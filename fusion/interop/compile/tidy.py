@@ -1,4 +1,4 @@
-"""Removes from an ATen graph what would keep neighbours from fusing."""
+"""Removes needless nodes from an ATen graph."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -21,12 +21,14 @@ from fusion.interop.compile.nodes import (
     written_by,
 )
 
+_MAY_CHANGE_NOTHING = (*RESHAPES, aten.permute.default, aten.expand.default, aten.alias.default)
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
 
 def share_equal_nodes(graph: fx.Graph) -> None:
     """Of the ops in our table. Torch's own pass also merges equal calls of some random ops."""
     visible = {base_of(node) for node in graph.output_node().all_input_nodes}
+    visible |= {node.all_input_nodes[0] for node in visible if is_part(node)}
     first: dict[Hashable, fx.Node] = {}
     for node in graph.nodes:
         if written_by(node):
@@ -37,7 +39,8 @@ def share_equal_nodes(graph: fx.Graph) -> None:
             same = _without_views(node)
             call = repr((node.args, node.kwargs, [x.stride() for x in tensors_of(node)]))
             key = node.target, call, node.meta.get("recompute")
-            if (same := first.setdefault(key, node) if same is node else same) is not node:
+            same = first.setdefault(key, node) if same is node else same
+            if same is not node:
                 node.replace_all_uses_with(same, lambda user: user.op != "output")
     graph.eliminate_dead_code()
 
@@ -46,12 +49,7 @@ def _without_views(node: fx.Node) -> fx.Node:
     """Its operand, if it is a view that changes nothing. Each costs a call, and makes the
     partitioner less willing to recompute what lies behind it.
     """
-    if node.target not in (
-        *RESHAPES,
-        aten.permute.default,
-        aten.expand.default,
-        aten.alias.default,
-    ):
+    if node.target not in _MAY_CHANGE_NOTHING:
         return node
     source = node.all_input_nodes[0]
     if node.target in RESHAPES and source.target in RESHAPES:
