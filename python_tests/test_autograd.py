@@ -80,6 +80,34 @@ def test_a_warm_call_and_an_equal_definition_derive_nothing(monkeypatch):
         assert_close(grad(each(a, b), a), first)
 
 
+def test_an_equal_definition_keeps_the_history_of_a_write():
+    def build(fd, x):
+        fd.add_output(x * 3, alias_input=x)
+        return ()
+
+    start = normal(3)
+    for _ in range(2):
+        function(build, start)(x := start * 1)
+        assert grad([x], start)[0].tolist() == [3, 3, 3]
+
+
+def test_equal_graphs_keep_their_own_options_for_gradients():
+    table, at = normal(3, 2), torch.tensor([0, 1, 1, 2], device=DEVICE)
+    for padding in (lambda n: None, lambda n: 1, lambda n: n, lambda n: n - 1):
+        f = function(
+            lambda fd, at, x, n, p=padding: fd.ops.embedding_fwd(at, x, p(n)), at, table, 0
+        )
+        expected = grad([F.embedding(at, table, padding(1))], table)
+        assert_close(grad(f(at, table, 1), table), expected)
+
+
+def test_an_output_may_get_a_sparse_gradient():
+    a, b, at = normal(3, 2), normal(3, 2), torch.tensor([1, 1], device=DEVICE)
+    (table,) = function(product, a, b)(a, b)
+    found = grad([F.embedding(at, table, sparse=True)], a, b)
+    assert_close(found, grad([(a.sin() * b)[at]], a, b))
+
+
 def test_scalars_scale_and_shape():
     def build(fd, x, scale, k):
         return fd.ops.topk(x * scale, fd.ops.clamp(k, 1, 5)).values

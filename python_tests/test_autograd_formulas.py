@@ -192,6 +192,23 @@ def test_interpolations_of_a_quantile(how):
     )
 
 
+@pytest.mark.parametrize("q", [0.3, [0, 0.3, 0.4, 1]], ids=str)
+@pytest.mark.parametrize("how", ["linear", "midpoint", "lower"])
+def test_a_tensor_of_fractions(how, q):
+    check_with_torch(
+        lambda ops, x, q: ops.quantile(x, q, 1, interpolation=how),
+        lambda x, q: x.quantile(q, 1, interpolation=how),
+        normal(*X),
+        leaf(q).requires_grad_(how == "linear"),
+    )
+
+
+def test_a_row_with_a_nan_does_not_move_the_fractions():
+    x, q = tensor([[1, 2, 4], [0, torch.nan, 1]], float64), leaf([0.25, 0.75])
+    (found,) = function(lambda ops, x, q: ops.quantile(x, q, 1), [x, q])(x, q)
+    assert gradients(found.nansum(), [q], None)[0].tolist() == [2, 4]
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=name_of)
 def test_narrow_gradients_are_as_exact_as_their_dtype(dtype):
     def formula(ops, x, w, b, at):
@@ -227,6 +244,25 @@ def test_formulas_that_round_their_sums():
         (found,) = gradients(function(formula, [x])(x)[at], [x], seed)
         (wanted,) = gradients(reference, [wide], seed.double())
         assert (found - wanted).norm() <= torch.finfo(x.dtype).eps * wanted.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)
+def test_a_rounded_mean_does_not_bias_the_gradient_of_a_variance(dtype):
+    x = (normal(8, 64) + 50).detach().to(dtype).requires_grad_()
+    wide = x.detach().double().requires_grad_()
+    f = function(lambda ops, x: ops.mean((x - ops.mean(x, 1, True)) ** 2, 1), [x])
+    (found,) = gradients(f(x)[0].sum(), [x], None)
+    (wanted,) = gradients(wide.var(1, correction=0).sum(), [wide], None)
+    assert (found - wanted).norm() <= torch.finfo(dtype).eps * wanted.norm()
+
+
+def test_a_result_that_underflows_does_not_stand_for_its_float():
+    def formula(ops, x):
+        shares = ops.softmax(x, 0, torch.float32)
+        return ops.cast(shares, torch.float16), ops.log(shares + 1e-30)
+
+    x = leaf([0, -20], torch.float16)
+    assert gradients(function(formula, [x])(x)[1][1], [x], None)[0].tolist() == [-1, 1]
 
 
 def test_a_float_gradient_shows_each_rounding_and_adds_none():

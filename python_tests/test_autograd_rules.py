@@ -187,6 +187,12 @@ def test_edges_follow_torch(name):
     check_with_torch(formula, reference, *map(leaf, values))
 
 
+def test_an_infinite_gradient_reaches_only_the_median():
+    x = leaf([-1.0, 0.0, 2.0])
+    (root,) = function(lambda ops, x: ops.sqrt(ops.median(x)), [x])(x)
+    assert gradients(root, [x], None)[0].tolist() == [0, INF, 0]
+
+
 def test_the_magnitude_of_zero_has_no_gradient():
     check_with_torch(lambda ops, z: ops.abs(z), torch.abs, leaf([0j, 3 + 4j], complex128))
 

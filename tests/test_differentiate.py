@@ -148,8 +148,9 @@ def test_a_norm_costs_what_its_hand_written_backward_pass_does(norm, by_hand, sp
             assert work_for_each_element(graph, shape) <= work_for_each_element(work, shape)
 
 
-def test_a_returned_residual_is_read_in_place_of_its_terms():
-    workload = norms.add_rms_norm((16384, 4096), bfloat16)
+@pytest.mark.parametrize("dtype", [bfloat16, torch.float16], ids=name_of)
+def test_a_returned_residual_is_read_in_place_of_its_terms(dtype):
+    workload = norms.add_rms_norm((16384, 4096), dtype)
     inputs = [blank(*spec) for spec in workload.inputs]
     _, plan = workload.define(inputs).as_function().explain(*inputs, target="h200")
     assert plan.bytes_moved < 1.02 * 4 * inputs[0].nbytes  # with two gradients in, and one out

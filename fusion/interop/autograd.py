@@ -179,8 +179,7 @@ class _Passes:
             )
         grads = grads[: len(self.differentiable)]
         found: list[Tensor | None] = [None] * (1 + len(self._derivative.forward.inputs))
-        # Some of torch's rules give zeros that have no memory.
-        given = [g.clone() if g._is_zerotensor() else g for g in grads if g is not None]
+        given = [_in_memory(g) for g in grads if g is not None]
         if given:
             executor, positions = self._backward(tuple([g is not None for g in grads]))
             arguments = [*ctx.saved_tensors, *ctx.numbers, *given]
@@ -231,6 +230,13 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         return ctx.passes.backward(ctx, grads)
+
+
+def _in_memory(grad: Tensor) -> Tensor:
+    """Some of torch's rules give sparse tensors, or zeros that have no memory."""
+    if grad.is_sparse:
+        return grad.to_dense()
+    return grad.clone() if grad._is_zerotensor() else grad
 
 
 def _with_seed(graph: Graph, is_captured: bool) -> Graph:

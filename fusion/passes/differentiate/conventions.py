@@ -1,6 +1,7 @@
 """Marks the places where torch's gradient is not that of the primitives which spell the op.
 
-It works on the recorded graph, whose calls still have the options that only concern gradients.
+It reads the recorded calls, which still have the options that only concern gradients. The graph
+may be that of an equal definition, so the two meet only in positions of inputs and statements.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from frontend.builder import Builder
-from frontend.ir import Gather, Graph, Input, Map, Node, Overwrite, Size
+from frontend.ir import Gather, Graph, Input, Map, Node, Overwrite, Size, walk
 from frontend.sized import ExpandTo, ReshapeTo
 from frontend.transcript import Statement
 from frontend.values import Val
@@ -21,7 +22,7 @@ REDIRECT = Map("redirect")
 
 
 def mark_conventions(graph: Graph, statements: Sequence[Statement]) -> Graph:
-    lookups = {x.result.node: x for x in statements if _name_of(x) == "embedding_fwd"}
+    lookups = _lookups(graph, statements)
     gathers: dict[int | None, Node] = {}  # by statement
     new: dict[Node, Node] = {}
     tensors = {x for x in graph.inputs if isinstance(x.op, Input) and x.op.form != "scalar"}
@@ -35,7 +36,7 @@ def mark_conventions(graph: Graph, statements: Sequence[Statement]) -> Graph:
         # The host works out scalars, and knows no mark.
         stand_in = _with_other_edges(build, node) if old in tensors else None
         if old in lookups:
-            stand_in = _looked_up(build, gathers[node.statement], _options_of(lookups[old]))
+            stand_in = _looked_up(build, gathers[node.statement], lookups[old])
         new[old] = build.apply(REDIRECT, node, stand_in) if stand_in else node
     return replace(graph, outputs=tuple(replace(x, value=new[x.value]) for x in graph.outputs))
 
@@ -43,9 +44,21 @@ def mark_conventions(graph: Graph, statements: Sequence[Statement]) -> Graph:
 def side_effects(graph: Graph, statements: Sequence[Statement]) -> frozenset[int]:
     """The inputs that an op updates of itself, such as running statistics. They get no history."""
     aliases = (x.keywords.get("alias_input") for x in statements if x.method == "add_output")
-    asked_for = {alias.node for alias in aliases if alias is not None}
+    asked_for = {alias.node.op for alias in aliases if alias is not None}
     written = (x.destination for x in graph.outputs if x.destination is not None)
-    return frozenset(at for at in written if graph.inputs[at] not in asked_for)
+    return frozenset(at for at in written if graph.inputs[at].op not in asked_for)
+
+
+def _lookups(graph: Graph, statements: Sequence[Statement]) -> dict[Node, dict[str, Any]]:
+    """The result of each embedding, with its options."""
+    found = {}
+    for at, statement in enumerate(statements):
+        if _name_of(statement) == "embedding_fwd":
+            own = statement.result.node
+            key = at, own.op, own.dtype
+            if alike := [x for x in graph.nodes if (x.statement, x.op, x.dtype) == key]:
+                found[alike[-1]] = _options_of(statement, graph)  # the others lead to that one
+    return found
 
 
 def _with_other_edges(build: Builder, node: Node) -> Node | None:
@@ -89,8 +102,8 @@ def _occurrences(build: Builder, at: Node, size: Node) -> Node:
 def _scalar(build: Builder, option: Any, dtype: torch.dtype) -> Node | None:
     if option is None or option is False:
         return None
-    if isinstance(option, Val):
-        return build.cast(option.node, dtype)
+    if isinstance(option, Node):
+        return build.cast(option, dtype)
     return build.constant(bool(option) if dtype == torch.bool else int(option), dtype)
 
 
@@ -98,8 +111,21 @@ def _name_of(statement: Statement) -> str:
     return statement.method if isinstance(statement.method, str) else statement.method.__name__
 
 
-def _options_of(statement: Statement) -> dict[str, Any]:
+def _options_of(statement: Statement, graph: Graph) -> dict[str, Any]:
     assert callable(statement.method)
-    return (
-        signature(statement.method).bind(None, *statement.arguments, **statement.keywords).arguments
-    )
+    call = signature(statement.method).bind(None, *statement.arguments, **statement.keywords)
+    options = {name: call.arguments.get(name) for name in ("padding_idx", "scale_grad_by_freq")}
+    return {
+        name: _within(graph, x.node) if isinstance(x, Val) else x for name, x in options.items()
+    }
+
+
+def _within(graph: Graph, value: Node) -> Node:
+    """Computed from the inputs of this graph."""
+    new: dict[Node, Node] = {}
+    for node in walk([value]):
+        if isinstance(node.op, Input):
+            new[node] = graph.inputs[node.op.position]
+        else:
+            new[node] = node.taking(tuple(new[x] for x in node.operands))
+    return new[value]

@@ -24,9 +24,9 @@ def through_fold(g: Gradient, node: Node) -> Gradient:
         case Reduce(combine="mul"):
             return g * _product_of_others(build, x, y, dims)
         case Reduce():
-            return _shared(g, x.equals(y), dims)
+            return _per_tie(g, x.equals(y), dims) * x.equals(y)
         case Median(allow_empty=True):  # of all elements, which returns no index
-            return _shared(g, x.matches(y), dims)
+            return _per_tie(g, x.matches(y), dims).where(x.matches(y))
         case Quantile():
             return _through_quantile(g, node)
     found = build.in_forward(build.apply(Locate(dims), operand, node, dtype=torch.int64))
@@ -57,9 +57,8 @@ def _flags(build: Tape, condition: Formula) -> Node:
     return build.cast(condition.node, torch.int32)
 
 
-def _shared(g: Gradient, is_tied: Formula, dims: Dims) -> Gradient:
-    ties = g.build.reduce("add", g.build.cast(is_tied.node, torch.int64), dims)
-    return g / ties * is_tied
+def _per_tie(g: Gradient, is_tied: Formula, dims: Dims) -> Gradient:
+    return g / g.build.reduce("add", g.build.cast(is_tied.node, torch.int64), dims)
 
 
 def _product_of_others(build: Tape, x: Formula, y: Formula, dims: Dims) -> Formula:
@@ -98,14 +97,15 @@ def _through_quantile(g: Gradient, node: Node) -> Gradient:
 
 
 def through_fractions(g: Gradient, node: Node) -> Gradient:
-    """To a quantile's `q`. Only a linear one moves with it."""
+    """To a quantile's `q`. Only a linear one moves with it, and none of a row with a NaN."""
     assert isinstance(node.op, Quantile)
     build, fractions = g.build, node.operands[1]
     if node.op.interpolation != "linear":
         return Gradient(build, fractions.dtype, fractions.shape)
     low, high = (Formula(build, each) for each in _neighbours(build, node))
     slope = (high - low) * Formula(build, build.count(node.fold_length - 1, node.dtype))
-    return Gradient.of(build, build.cast((g * slope).dense(), fractions.dtype))
+    pull = (g * slope).where(low.equals(low))
+    return Gradient.of(build, build.cast(pull.dense(), fractions.dtype))
 
 
 def _neighbours(build: Tape, quantile: Node) -> list[Node]:

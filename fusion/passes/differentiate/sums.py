@@ -54,9 +54,12 @@ def _sums(gradient: Gradient, shape: Shape) -> Iterator[tuple[Node | None, Dims,
             outer += (Factor(build.count(repeats, gradient.dtype)),)
         dims = tuple(dim + len(operand.shape) for dim in varying) if operand else ()
         if len(inner) == 1 and not inner[0].divides:
-            if _is_centred(build, inner[0].node, dims):
+            if not _is_centred(build, inner[0].node, dims):
+                operand = build.sums.get((inner[0].node, dims), operand)
+            elif residue := _residue(build, inner[0].node, dims):
+                operand, outer = None, (Factor(residue), *outer)
+            else:
                 continue
-            operand = build.sums.get((inner[0].node, dims), operand)
         yield operand, dims, Term(term.coefficient, outer)
 
 
@@ -88,13 +91,13 @@ def _is_taken(build: Tape, operand: Node, dims: Dims) -> bool:
 
 
 def _is_centred(build: Tape, node: Node, dims: Dims) -> bool:
-    """Whether it is x - mean(x) along these dims, which sums to zero."""
+    """Whether it is x - mean(x) along these dims."""
     if node.op != Map("sub"):
         return False
-    x, mean = map(build.unrounded, node.operands)
-    if (x, dims) not in build.sums or x.shape != node.shape:
+    x, mean = node.operands
+    if build.sums.get((build.unrounded(x), dims)) is not x or x.shape != node.shape:
         return False
-    total, parts = build.reduce("add", build.sums[x, dims], dims), list(_parts(build, mean))
+    total, parts = build.reduce("add", x, dims), list(_parts(build, build.unrounded(mean)))
     if Factor(total) not in parts:
         return False
     parts.remove(Factor(total))
@@ -105,3 +108,13 @@ def _is_centred(build: Tape, node: Node, dims: Dims) -> bool:
         return False
     number, rounding = value_of(scale, {}) or 0, torch.finfo(x.dtype).eps  # as of `1 / count`
     return math.isclose(number.real, count if divides else 1 / count, rel_tol=rounding)
+
+
+def _residue(build: Tape, centred: Node, dims: Dims) -> Node | None:
+    """Its sum, which is zero unless the mean was rounded to 16 bits. It takes no new fold."""
+    x, mean = centred.operands
+    total = build.reduce("add", x, dims)
+    if not any(map(build.rounds, walk([mean], lambda node: node is total))):
+        return None
+    count = build.count(math.prod(x.shape[dim] for dim in dims), x.dtype)
+    return build.map("sub", total, build.map("mul", mean, count))

@@ -1,5 +1,6 @@
 """A bound graph in a form whose equal values are one node, and the builder that keeps it so."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -127,8 +128,11 @@ def record(graph: Graph, wanted: Iterable[int]) -> tuple[Tape, Graph]:
             if isinstance(node.op, Reduce) and node.op.combine == "add":
                 tape.sums[tape.unrounded(node.operands[0]), node.op.dims] = node.operands[0]
     outputs = tuple(replace(output, value=new[output.value]) for output in graph.outputs)
+    readers = Counter(x for node in tape.forward for x in node.operands)
     for value in (output.value for output in outputs if output.destination is None):
         exact = value.operands[0] if tape.rounds(value) else value
+        if value.dtype == torch.float16 and readers[exact] > 1 and not _adds_halves(exact):
+            exact = value  # another reader may depend on what is too small for a Half
         if exact is value or exact not in tape.returned:
             tape.returned[exact] = value
         if parts := tape.quotient_of(exact):
@@ -138,6 +142,11 @@ def record(graph: Graph, wanted: Iterable[int]) -> tuple[Tape, Graph]:
 
 def without_leading_ones(shape: Shape) -> Shape:
     return next((shape[dim:] for dim, size in enumerate(shape) if size != 1), ())
+
+
+def _adds_halves(node: Node) -> bool:
+    is_widened = (x.op == _CAST and x.operands[0].dtype == torch.float16 for x in node.operands)
+    return node.op == Map("add") and all(is_widened)
 
 
 def _is_one(node: Node) -> bool:
