@@ -18,6 +18,8 @@ def apply_map(node: Node, operands: Sequence[Tensor]) -> Tensor:
     assert isinstance(node.op, Map)
     if node.op.name == "cast":
         return converted(operands[0], node.dtype)
+    if node.op.name == "bitcast":
+        return operands[0].view(node.dtype)
     if node.op.name == "random_bits":
         index, seed, offset = operands
         return random_bits(index, seed, offset, node.dtype)
@@ -53,6 +55,10 @@ def _by_parts(function: Binary) -> Binary:
         return function(a, b)
 
     return apply
+
+
+def _fma(alpha: Tensor, b: Tensor, a: Tensor) -> Tensor:
+    return torch.addcmul(a, alpha, b) if alpha.ndim else torch.add(a, b, alpha=alpha.item())
 
 
 def _of_floats(function: Unary) -> Unary:
@@ -188,7 +194,7 @@ TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "trunc": _of_floats(torch.trunc),
     "add": _by_parts(torch.add),
     "sub": _by_parts(torch.sub),
-    "fma": lambda alpha, b, a: torch.add(a, b, alpha=alpha.item()),
+    "fma": _fma,
     "div": _quotient(_divide, "trunc"),
     "floor_divide": _quotient(torch.floor_divide, "floor"),
     "fmod": _rest(torch.fmod, "trunc"),

@@ -157,6 +157,12 @@ CASES = {
         lambda fd, x, q: fd.ops.quantile(x, q),
         [(whole_numbers(6, dtype=torch.int8, bound=100), S0, S0), 0.25],
         (R, R),
+        3,
+    ),
+    "a tensor of fractions": Case(
+        lambda fd, x, q: fd.ops.quantile(x, q, 1),
+        [(X, S1, S0), (torch.tensor([0, 0.25, 1]), R, R)],
+        (R, S1),
         2,
     ),
     "topk": Case(lambda fd, x: fd.ops.topk(x, 3, 1), [(LONG, S1, S1)], (R, R), 2, 256),

@@ -16,6 +16,7 @@ from fusion.interop.dtensor import runner, transfers
 from fusion.interop.dtensor.program import make_program
 from fusion.interop.dtensor.sharding import Place, sharding_of
 from fusion.passes.cheapen import cheapen
+from fusion.runtime.executor import Executor
 from python_tests.dtensor_cases import S0, S1, R, X, hard_rows, noise, whole_numbers
 from python_tests.helpers import BOOL, FLOATS, INTS, assert_matches, define, name_of
 from python_tests.order_references import bits_of
@@ -152,6 +153,16 @@ def test_counted_quantiles(how):
         assert_matches(got, wanted)
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (5,)], ids=str)
+@pytest.mark.parametrize("placement", [R, S0, S1], ids=str)
+def test_a_tensor_of_fractions(placement, shape):
+    inputs = [noise(2, 11), noise(*shape).sigmoid()]
+    fd = define(lambda fd, x, q: fd.ops.quantile(x, q, 1), inputs)
+    for own in (R, S0) if shape in [(0,), (1,)] else (R,):
+        for got, wanted in sharded_results(fd, inputs, [(placement,), (own,)], (3,)):
+            assert_matches(got, wanted)
+
+
 def test_attention_and_its_gradients_follow_the_batch():
     def build(fd, q, k):
         output, logsumexp, *state = fd.ops.sdpfa_fwd(q, k, k)
@@ -185,8 +196,22 @@ def test_no_rank_holds_much_more_than_its_share(name, shape):
         shape = (*shape[:-1], max(shape[-1], 100))
     program = large_plan(SPREAD_OUT[name], shape, is_fused=False)
     largest = max(node.numel for stage in program.stages for node in stage.graph.nodes)
-    copies = 2 if name == "quantile" else 1  # for the elements on both sides
-    assert largest <= 1.1 * copies * torch.Size(shape).numel() / 8
+    assert largest <= 1.1 * torch.Size(shape).numel() / 8
+
+
+def test_each_round_of_counting_reads_the_shard_once():
+    for stage in large_plan(SPREAD_OUT["quantile"], (2**26,)).stages:
+        reads = [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in stage.reads]
+        assert Executor(stage.graph).explain(reads, "h200").bytes_moved < 1.1 * 4 * 2**26 / 8
+
+
+def test_the_plan_does_not_grow_with_the_number_of_fractions():
+    def nodes(count):
+        inputs = [noise(100), torch.rand(count)]
+        fd = define(lambda fd, x, q: fd.ops.quantile(x, q), inputs)
+        return [len(x.graph.nodes) for x in plan(fd, inputs, [(S0,), (R,)], places((2,))[0]).stages]
+
+    assert nodes(1000) == nodes(10)
 
 
 def test_stages_do_not_grow_with_the_number_before_them():
@@ -233,6 +258,10 @@ REFUSED = {
         lambda fd, x, at: fd.ops.index_select(x, at, 0),
         [(X[0], S0, R), (torch.arange(10), R, R)],
     ),
+    "quantile: needs dim 0": (
+        lambda fd, x, q: fd.ops.quantile(x, q, 1),
+        [(X, S0, R), (torch.tensor([0.1, 0.5]), R, S0)],
+    ),
     "linear: needs dim 0": (lambda fd, x, w: fd.ops.linear(x, w), [(X, S0, R), (X[:3], S0, R)]),
     "sdpfa_fwd: needs dim 2": (lambda fd, q: fd.ops.sdpfa_fwd(q, q, q)[0], [(Q, Shard(2), R)]),
     r"alias_input \(input 0\): it must be sharded": (overwrite, [(X, R, R), (X, S0, R)]),
@@ -251,7 +280,7 @@ def test_a_refusal_names_the_placements_that_mend_it(message):
     with pytest.raises(FusionError, match=message) as raised:
         plan(fd, inputs, placements, place)
     advice = str(raised.value).split("placements=")[1].split(") on")[0]
-    at = int(message.startswith(("add", "linear")))
+    at = int(message.startswith(("add", "linear", "quantile")))
     placements[at] = eval(advice, vars(torch.distributed.tensor))
     plan(fd, inputs, placements, place)
 

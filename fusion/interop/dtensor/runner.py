@@ -53,8 +53,6 @@ def _transfer(transfers: Sequence[Node], values: dict[Node, Any], group_of: Grou
                 gathers[mesh_dim].append(node)
             case AllToAll(mesh_dim=mesh_dim):
                 values[node] = _all_to_all(node, values.pop(node.operands[0]), group_of(mesh_dim))
-            case _:
-                values[node] = values.pop(node.operands[0]).view(node.dtype)
     for mesh_dim, nodes in gathers.items():
         sent = [values.pop(node.operands[0]) for node in nodes]
         values.update(zip(nodes, _all_gather(nodes, sent, group_of(mesh_dim)), strict=True))

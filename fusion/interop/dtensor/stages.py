@@ -8,7 +8,7 @@ import torch
 
 from frontend.builder import Builder
 from frontend.ir import Fold, Graph, Input, LibraryCall, Map, Node, Output, Overwrite, Scan, walk
-from fusion.interop.dtensor.transfers import Reinterpret, Transfer
+from fusion.interop.dtensor.transfers import Transfer
 
 # A later stage computes a cheap value again, unless it ends a chain of this many maps. So the work
 # stays linear in the number of stages.
@@ -63,13 +63,12 @@ def _rounds(graph: Graph) -> list[list[Node]]:
     for node in graph.nodes:
         depth[node] = max((depth[x] for x in node.operands), default=0)
         if isinstance(node.op, Transfer):
-            # Reinterpretations take the odd depths, so that none keeps two collectives apart.
-            depth[node] += 1 + (depth[node] % 2 == isinstance(node.op, Reinterpret))
+            depth[node] += 1
             found.append((node.op.serial, node))
     rounds: list[list[Node]] = [[] for _ in range(max(depth.values(), default=0))]
     for _, node in sorted(found):
         rounds[depth[node] - 1].append(node)
-    return [transfers for transfers in rounds if transfers]
+    return rounds
 
 
 def _costly(graph: Graph) -> set[Node]:

@@ -55,11 +55,6 @@ class AllToAll(Transfer):
     receives: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Reinterpret(Transfer):
-    """The same bits as another dtype, for which the torch back end has no map."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class RankBuilder(Builder):
     """Makes one rank's nodes.
@@ -93,9 +88,6 @@ class RankBuilder(Builder):
             outer = self.map("mul", total, self.parameter(shape[dim], dtype, "size"))
             total = self.map("add", outer, along)
         return total
-
-    def reinterpreted(self, node: Node, dtype: torch.dtype) -> Node:
-        return self.node(Reinterpret(next(self.serials)), (self._dense(node),), dtype, node.shape)
 
     def stacked(self, node: Node, mesh_dim: int) -> Node:
         """That of each peer, along a new first dim."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from frontend.builder import Builder
 from frontend.ir import Node
+from fusion.passes.order.rows import is_same
 
 Operator = Callable[["Formula", "Formula | float"], "Formula"]
 
@@ -35,7 +36,7 @@ class Formula:
     __mul__, __rmul__ = _operator("mul"), _operator("mul", is_reflected=True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", is_reflected=True)
     __floordiv__, __pow__ = _operator("floor_divide"), _operator("pow")
-    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __and__ = _operator("bitwise_and")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
     equals, differs = _comparison("eq"), _comparison("ne")
 
@@ -54,5 +55,4 @@ class Formula:
         return Formula(self.build, self.build.map("where", self.node, *choices))
 
     def matches(self, other: "Formula") -> "Formula":
-        """Equal, or both NaN."""
-        return self.equals(other) | (self.differs(self) & other.differs(other))
+        return Formula(self.build, is_same(self.build, self.node, other.node))

@@ -33,7 +33,7 @@ SCRATCH_SHARE = 0.2  # of the input, for the candidates of all ranks that share 
 def is_long(rows: Rows) -> bool:
     itemsize = rows.x.dtype.itemsize
     together = rows.length * fewest_side_by_side(rows.columns, rows.x.numel, itemsize)
-    return together > longest_selection(itemsize)
+    return rows.is_whole and together > longest_selection(itemsize)
 
 
 def most_ranks(rows: Rows) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from typing import ClassVar
 
 import torch
 
@@ -35,6 +36,7 @@ class Rows:
     dims: Dims
     shape: Shape  # of a result, which may repeat the rows along further dims
     columns: int  # how many rows lie side by side in memory
+    is_whole: ClassVar[bool] = True  # or other devices hold parts, which only folds reach
 
     @property
     def length(self) -> int:
@@ -167,6 +169,14 @@ class RowMaker:
                 ]
             self._layers[node, dim] = layers
         return self._layers[root, dim]
+
+
+def is_same(build: Builder, a: Node, b: Node) -> Node:
+    """Equal, or both NaN."""
+    if not a.dtype.is_floating_point:
+        return build.compare("eq", a, b)
+    both_nan = build.map("bitwise_and", build.is_nan(a), build.is_nan(b))
+    return build.map("bitwise_or", build.compare("eq", a, b), both_nan)
 
 
 def counting_dtype(length: int) -> torch.dtype:
