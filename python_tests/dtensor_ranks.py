@@ -223,6 +223,8 @@ def check_errors(mesh):
     short = DTensor.from_local(X[:0].to(kind), mesh, x.placements, shape=X.shape, stride=(10, 1))
     with pytest.raises(FusionError, match=r"cut as torch\.chunk does; input 0"):
         run(lambda fd, x: -x, short)
+    with pytest.raises(FusionError, match=r"got a DTensor\. Use fusion\.execute_with_dtensors"):
+        define(lambda fd, x: -x, [x]).execute([x])
 
 
 def check_smaller_meshes(mesh):

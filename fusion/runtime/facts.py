@@ -119,9 +119,10 @@ def check_tensor(name: str, facts: TensorFacts) -> TensorFacts:
     if facts.dtype not in DATA_TYPES:
         raise FusionError(f"execute: {name} has dtype {facts.dtype}, which is not supported")
     if facts.type.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        kind = facts.type.__name__  # DTensor takes a second to import
+        advice = ". Use fusion.execute_with_dtensors(fd, inputs)" if kind == "DTensor" else ""
         raise FusionError(
-            f"execute: {name} must be a dense tensor with memory of its own; "
-            f"got a {facts.type.__name__}"
+            f"execute: {name} must be a dense tensor with memory of its own; got a {kind}{advice}"
         )
     if facts.is_null and 0 not in facts.shape and facts.device.type != "meta":
         raise FusionError(
