@@ -177,7 +177,7 @@ def test_accumulation_repeats_and_keeps_rows_apart(count, schedule):
     assert torch.equal(first.isnan(), exact.isnan())
     assert ((first - exact).abs() <= 4e-7 * sizes)[~exact.isnan()].all()
     assert torch.equal(first.view(torch.int32), second.view(torch.int32))
-    assert fd.explain(inputs).library_calls == ["sort"] * (count > 1024) or schedule != "default"
+    assert fd.explain(inputs).library_calls == ["sort"] * (count > 64) or schedule != "default"
 
 
 @each_back_end

@@ -1,8 +1,11 @@
 """`torch.compile(backend="fusion")` on what users write, against eager torch."""
 
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor import inductor_prims
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks import functions
@@ -61,6 +64,12 @@ def test_the_gradient_of_a_quantile_takes_ties_in_their_order():
     assert x.grad.tolist() == [0, 0, 0.75, 0.25, 0]
 
 
+def test_quantile_takes_numpy_names_and_transforms():
+    needs_traced_quantile()
+    assert_as_eager(lambda x: x.quantile(0.3, axis=1, keepdims=True), randn(3, 5))
+    assert_as_eager(torch.func.grad(lambda x: x.quantile(0.3)), randn(5), fully=False)
+
+
 def test_a_definition_inside_a_compiled_function_is_not_traced():
     fd = define(lambda fd, x: fd.ops.median(x, 1).values, [x := randn(3, 5)])
     ours, report = compiled(lambda x: fd.execute([x.exp()], backend=KERNELS)[0] + 1)
@@ -85,6 +94,7 @@ def test_the_ops_that_have_no_opinfo():
             i >> table,
             z.conj().imag * 2,
             torch._conj_physical(z),
+            inductor_prims.fma(z.real, z.imag, z.real),
             torch.arange(3, device=DEVICE) / 2,
         )
 
@@ -128,6 +138,7 @@ def test_sizes_that_depend_on_data():
         report = assert_as_eager(
             lambda x: (x[x > 0].exp() * x.sum().item()).cumsum(0), randn(30), fully=False, **LOOSE
         )
+        assert_as_eager(lambda x: x[x > 9].softmax(0) + x.exp().sum(), randn(5), fully=False)
     assert "mask" in report.left[0].reason
 
 
@@ -166,6 +177,27 @@ def test_16_bit_values_round_where_it_decides_something():
     x, y = (randn(50, 20, dtype=torch.bfloat16) for _ in range(2))
     x[0] = 0.1
     assert_as_eager(function, x, y, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("select", [lambda x: x.amax(-1), lambda x: x.median()])
+def test_the_backward_pass_finds_a_selected_16_bit_value_again(select):
+    def function(x, weight):
+        z = (x * 1.125).sin() * 1.25 + x
+        return select(z * (z @ weight))
+
+    x, weight = randn(32, 16, dtype=torch.bfloat16, grad=True), randn(16, 16, dtype=torch.bfloat16)
+    assert_as_eager(function, x, weight, rtol=0.05, atol=0.3)
+
+
+def test_what_is_written_into_16_bits_is_rounded():
+    def function(x, narrow, weight):
+        narrow.copy_(x)
+        before = weight.clone()
+        weight += narrow / 1024
+        return x - narrow, x - torch.empty_like(narrow).copy_(x), weight - before
+
+    narrow, weight = torch.ones(2, 9, dtype=torch.bfloat16, device=DEVICE)
+    assert_as_eager(function, randn(9), narrow.clone(), weight.clone(), rtol=0, atol=0)
 
 
 def test_updates_in_place():
@@ -214,6 +246,10 @@ UPDATES = {
     "index_copy": lambda cache, new, at: cache.index_copy_(1, at, new),
     "index": lambda cache, new, at: cache.__setitem__((slice(None), at), new),
     "slice": lambda cache, new, at: cache.__setitem__((slice(None), slice(5, 7)), new),
+    "two dims": lambda cache, new, at: cache.__setitem__((slice(1), slice(5, 7)), new[:1]),
+    "one layer": lambda cache, new, at: cache[1].index_copy_(0, at, new[0]),
+    "add twice": lambda cache, new, at: [cache[:, n : n + 2].add_(new) for n in (3, 4)],
+    "each row": lambda cache, new, at: cache.index_put_((at % 2, at), new[0]),
     "select": lambda cache, new, at: cache.select(1, -3).copy_(new[:, 0]),
 }
 
@@ -226,9 +262,19 @@ def test_a_cache_is_updated_where_it_lies(name):
 
     cache = randn(2, 500, 4)
     report = assert_as_eager(
-        function, cache, randn(2, 2, 4), torch.tensor([9, 4], device=DEVICE), **LOOSE
+        function, cache, randn(2, 2, 4), torch.tensor([9, 4], device=DEVICE), fully=False, **LOOSE
     )
     assert sum(region.plan.bytes_moved for region in report.graphs[0].regions) < cache.nbytes / 10
+    assert [each.op for each in report.left] == ["aten.index_put_.default"] * (name == "each row")
+
+
+def test_an_update_of_an_input_with_gaps_is_viewed_afterwards():
+    def function(keys, new, at):
+        keys.index_copy_(2, at, new)
+        return new @ keys.mT
+
+    at = torch.tensor([5], device=DEVICE)
+    assert_as_eager(function, randn(2, 4, 6, 4)[:, :3], randn(2, 3, 1, 4), at, fully=False, **LOOSE)
 
 
 def test_dropout_keeps_its_share_and_its_mask():
@@ -322,12 +368,19 @@ def test_results_take_the_memory_of_dead_operands(monkeypatch):
     assert first[0].equal(again[0])
 
 
+def test_a_view_of_a_convolution_shares_its_memory():
+    function, _ = compiled(lambda x, weight: ((y := F.conv2d(x, weight)), y[:, :2]))
+    whole, part = function(randn(2, 3, 5, 5), randn(4, 3, 2, 2))
+    whole.zero_()
+    assert not part.any()
+
+
 def test_a_long_stretch_is_cut_into_regions(monkeypatch):
     def function(x):
         first = x.sin()
         for _ in range(6):
             x = x.cos() - x.max(0).values * first
-        return x
+        return x + torch.stack([first * n for n in range(12)]).sum(0)
 
     monkeypatch.setattr(regions, "MAX_NODES", 5)
     report = assert_as_eager(function, randn(3, 4, grad=True), **LOOSE)
@@ -376,6 +429,13 @@ def test_the_report_names_what_is_left_and_why():
     assert report.fused_share == 0.5
     assert "y = torch.digamma(x.abs() + 1)" in str(report)
     assert "fused: abs, add" in str(report)
+
+
+def test_a_model_with_a_report_can_be_pickled():
+    ours, report = compiled(lambda x: x + 1)
+    ours(randn(2))
+    assert len(report.graphs) == 1
+    assert pickle.loads(pickle.dumps(report)).graphs == []
 
 
 def test_by_default_cpu_tensors_are_left_whole_to_torch():

@@ -154,7 +154,7 @@ def test_every_op_of_the_table_has_samples():
 
     without_opinfo = """
         rand randn __lshift__ __rshift__ _neg_view _conj_physical lift_fresh_copy
-        convert_element_type
+        convert_element_type fma
     """  # test_torch_compile.py has them
     mapped = {op.overloadpacket.__name__ for op in TABLE}
     assert mapped - {x for ops in OPINFOS.values() for x in ops} == {*without_opinfo.split()}

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from frontend.errors import FusionError
-from frontend.ir import Graph, Input, LibraryCall, rewrite
+from frontend.ir import Graph, Input, LibraryCall
 from frontend.scalars import inputs_behind_sizes
 from frontend.transcript import Statement
 from fusion.cache import FusionCache
@@ -58,6 +58,8 @@ class FusedFunction:
         arguments = flatten(inputs)
         if forward_ad._current_level >= 0:
             _refuse_tangents(arguments)
+        if torch._C._are_functorch_transforms_active():
+            raise FusionError("as_function: has no rule for the transforms of torch.func")
         try:
             if torch.is_grad_enabled() and any(needs := _needs(arguments)):
                 passes = self._passes_for(arguments, needs)
@@ -110,7 +112,9 @@ class _Passes:
         is_captured: bool = False,
     ) -> None:
         call = bind_call(graph, facts_of(facts), None, dict(numbers))
-        bound = _with_seed(call.graph, is_captured) if graph.draws else call.graph
+        bound = call.graph
+        if graph.draws:  # the seed and the offset become inputs, which the backward pass takes too
+            bound = replace(bind_generator(bound, is_captured), draws=0)
         wanted = {at for at, is_needed in enumerate(needs) if is_needed}
         self._derivative = derivative = differentiate(bound, wanted, effects)
         self._forward = Executor(derivative.forward)
@@ -237,18 +241,6 @@ def _in_memory(grad: Tensor) -> Tensor:
     if grad.is_sparse:
         return grad.to_dense()
     return grad.clone() if grad._is_zerotensor() else grad
-
-
-def _with_seed(graph: Graph, is_captured: bool) -> Graph:
-    """The seed and the offset are inputs, which the backward pass takes too.
-
-    In a CUDA graph the seed is a tensor.
-    """
-    graph = replace(bind_generator(graph), draws=0)
-    *given, seed, offset = graph.inputs
-    if is_captured:
-        seed = replace(seed, op=Input(len(given)))
-    return rewrite(graph, lambda node: node, (*given, seed, offset))
 
 
 def _backward_for(

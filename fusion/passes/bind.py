@@ -168,11 +168,14 @@ def bind_out(graph: Graph, out: Sequence[tuple[torch.dtype, Shape]]) -> Graph:
     return Graph(tuple(inputs), tuple(outputs), tuple(range(first, len(inputs))), graph.draws)
 
 
-def bind_generator(graph: Graph) -> Graph:
-    """Make the seed and the offset the last two inputs."""
+def bind_generator(graph: Graph, is_captured: bool = False) -> Graph:
+    """Make the seed and the offset the last two inputs. In a CUDA graph the seed is a tensor."""
     first, build = len(graph.inputs), Builder("")
-    parts = enumerate(("seed", "offset"), start=first)
-    inputs = {part: build.leaf(Input(at, "scalar"), torch.int64) for at, part in parts}
+    parts = {
+        "seed": Input(first, "tensor" if is_captured else "scalar"),
+        "offset": Input(first + 1, "scalar"),
+    }
+    inputs = {part: build.leaf(op, torch.int64) for part, op in parts.items()}
     graph = rewrite(graph, lambda x: inputs[x.op.part] if isinstance(x.op, Generator) else x)
     returns = tuple(at if at < first else at + len(inputs) for at in graph.returns)
     return replace(graph, inputs=(*graph.inputs, *inputs.values()), returns=returns)

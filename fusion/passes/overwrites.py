@@ -22,8 +22,10 @@ from frontend.ir import (
     rewrite,
 )
 from frontend.shapes import with_size
+from fusion.passes.order.top import library_order
 
 EXACT_IN_FLOAT = 2**24
+LONGEST_OWN_SORT = 64  # A network for 512 or 1,024 positions takes Triton 3.6 3 to 4 s to compile.
 
 
 def lower_overwrites(graph: Graph) -> Graph:
@@ -69,7 +71,10 @@ def _by_sorting(build: Builder, base: Node, values: Node, positions: Node) -> No
     """
     count, size = positions.numel, base.shape[0]
     flat = build.node(Reshape(), (positions,), positions.dtype, (count,))
-    order = build.apply(Top((0,)), flat, dtype=torch.int64)
+    if count > LONGEST_OWN_SORT:
+        order = library_order(build, flat, 0)
+    else:
+        order = build.apply(Top((0,)), flat, dtype=torch.int64)
     keys = build.stored_along(build.apply(Gather(0), flat, order, dtype=flat.dtype), 0)
     after = build.node(Pad((-1,)), (keys, build.constant(-1, keys.dtype)), keys.dtype, (count,))
     nowhere = build.leaf(Parameter(size), keys.dtype)

@@ -66,7 +66,8 @@ class Call:
             seed = TensorFacts((), (), torch.int64, seed_device, 0, False, False, torch.Tensor)
             tensors[len(self.names)] = seed
         names = (*self.names, "seed", "offset")
-        return replace(self, graph=bind_generator(self.graph), tensors=tensors, names=names)
+        graph = bind_generator(self.graph, is_captured=bool(seed_device))
+        return replace(self, graph=graph, tensors=tensors, names=names)
 
     def overlaps(self, meetings: Meetings) -> Overlaps:
         overlaps: dict[tuple[int | None, int | None], int] = {

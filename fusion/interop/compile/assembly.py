@@ -49,8 +49,13 @@ def assemble(
 
     def value_of(node: fx.Node) -> fx.Node:
         """A view or a size is worked out when it is first needed."""
-        if node not in values:
-            values[node] = graph.node_copy(node, value_of)
+        missing, waiting = set[fx.Node](), [node]
+        while waiting:
+            if (each := waiting.pop()) not in values and each not in missing:
+                missing.add(each)
+                waiting += each.all_input_nodes
+        for each in sorted(missing):  # in the graph's order
+            values[each] = graph.node_copy(each, values.__getitem__)
         return values[node]
 
     @cache

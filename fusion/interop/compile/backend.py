@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from fusion.interop.compile.products import align_products
 from fusion.interop.compile.quantile import keep_quantiles_whole
 from fusion.interop.compile.regions import in_regions
 from fusion.interop.compile.report import CompileReport
+from fusion.interop.compile.rounding import mark_decisive
 from fusion.interop.compile.support import Support
 from fusion.interop.compile.tidy import share_equal_nodes, sizes_from_symbols
 from fusion.runtime.collector import collector_paused
@@ -96,7 +98,7 @@ class _Compiler:
         graph = module.graph
         if kind == "inference":
             self._optimise(graph)
-        update_in_place(graph)
+        update_in_place(graph, self.support.obstacle)
         sizes_from_symbols(graph)
         obstacles = self.support.obstacles(graph)
         flow = Flow(graph, obstacles, self.support.is_host_scalar)
@@ -117,6 +119,7 @@ class _Compiler:
         for rewrite in (align_products, convolve_channels_last):
             rewrite(graph, self.support.obstacles(graph), self.support.device_types)
         share_equal_nodes(graph)
+        mark_decisive(graph, self.support.obstacles(graph))
 
     def _spare_inputs(self, backward: fx.Graph) -> list[fx.Node]:
         """AOTAutograd lists none if the user retains the graph, and refuses to once it has."""
@@ -126,8 +129,10 @@ class _Compiler:
 
 
 def _compile_together(regions: Sequence[FusedRegion]) -> None:
-    """On all cores, where the first run would take one region after another."""
+    """On all cores, and while Dynamo finishes. The first run waits for it, and meets any error."""
     plans = [region.plan for region in regions if region.has_known_sizes]
     if plans:
         codes = [kernel.code for plan in plans for kernel in plan.kernels]
-        compile_kernels(codes, plans[0].card.capability)
+        worker = ThreadPoolExecutor(1)
+        worker.submit(compile_kernels, codes, plans[0].card.capability)
+        worker.shutdown(wait=False)

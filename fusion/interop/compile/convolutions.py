@@ -34,6 +34,7 @@ def convolve_channels_last(
     exposed = seen_by_torch(graph, in_torch)
     follows: set[fx.Node] = set()  # from a convolution
     original: dict[fx.Node, Tensor] = {}  # for the nodes whose strides changed
+    restored: dict[fx.Node, fx.Node] = {}
     for node in [*graph.nodes]:
         if _prefers_channels_last(node, device_types):
             for at, operand in enumerate(node.args[: _CONVOLUTIONS[node.target]]):
@@ -41,13 +42,13 @@ def convolve_channels_last(
                     form = {"memory_format": torch.channels_last}
                     node.update_arg(at, insert_before(node, aten.clone.default, operand, **form))
         elif node in exposed and not is_part(node):
-            _restore_operands(node, original)
+            _restore_operands(node, original, restored)
             continue
         elif follows.isdisjoint(node.all_input_nodes) or is_write(node):
             continue
         follows.add(node)
         if node.target in RESHAPES:  # the partitioner may yet save it, and so expose it
-            _restore_operands(node, original)
+            _restore_operands(node, original, restored)
         elif isinstance(value := example(node), Tensor):
             if aliases(node) and node.args[0] in original:
                 original[node], node.meta["val"] = value, example_result(node)
@@ -56,11 +57,15 @@ def convolve_channels_last(
                 node.meta["val"] = torch.empty_like(value, memory_format=torch.channels_last)
 
 
-def _restore_operands(node: fx.Node, original: Mapping[fx.Node, Tensor]) -> None:
+def _restore_operands(
+    node: fx.Node, original: Mapping[fx.Node, Tensor], restored: dict[fx.Node, fx.Node]
+) -> None:
+    """One copy for each, so that views of it share their memory as before."""
     for operand in (x for x in node.all_input_nodes if x in original):
-        copy = insert_before(operand.next, aten.clone.default, operand)
-        copy.meta = {**operand.meta, "val": torch.empty_like(original[operand])}
-        node.replace_input_with(operand, copy)
+        if operand not in restored:
+            restored[operand] = copy = insert_before(operand.next, aten.clone.default, operand)
+            copy.meta = {**operand.meta, "val": torch.empty_like(original[operand])}
+        node.replace_input_with(operand, restored[operand])
 
 
 def _prefers_channels_last(node: fx.Node, device_types: tuple[str, ...]) -> bool:

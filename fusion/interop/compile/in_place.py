@@ -1,8 +1,13 @@
-"""Has a graph write a small part of a large input where it lies, as a cache of keys is updated."""
+"""Has a graph write a small part of a large input where it lies, as a cache of keys is updated.
+
+AOTAutograd leaves changed copies of the whole input, and copies the last one back at the end.
+"""
+
+from collections.abc import Callable, Container
 
 from torch import fx
 
-from fusion.interop.compile.nodes import aliases, aten, base_of, insert_before, is_write
+from fusion.interop.compile.nodes import aliases, aten, base_of, example, insert_before, is_write
 
 _VIEW_FOR = {
     aten.slice_scatter.default: aten.slice.Tensor,
@@ -11,24 +16,57 @@ _VIEW_FOR = {
 _UPDATES = {*_VIEW_FOR, aten.index_put.default, aten.scatter.src, aten.scatter.value}
 
 
-def update_in_place(graph: fx.Graph) -> None:
-    """AOTAutograd leaves a changed copy of the whole input, and copies that back at the end."""
-    position = {node: at for at, node in enumerate(graph.nodes)}
+def update_in_place(graph: fx.Graph, obstacle: Callable[[fx.Node], str]) -> None:
     visible = {base_of(node) for node in graph.output_node().all_input_nodes}
-    for write in [*filter(is_write, graph.nodes)]:
-        given, new = write.all_input_nodes[0], write.all_input_nodes[-1]
-        if new.target not in _UPDATES or new.args[0] is not given or new in visible:
+    for last in [*filter(is_write, graph.nodes)]:
+        given, updates = last.all_input_nodes[0], [last.all_input_nodes[-1]]
+        while updates[-1].target in _UPDATES:
+            updates.append(updates[-1].all_input_nodes[0])
+        if updates.pop() is not given or not updates:
             continue
-        if any(position[x] > position[new] for x in _readers(given) if x is not write):
-            continue
-        new.append(write)
-        new.replace_all_uses_with(given)
-        write.replace_all_uses_with(given)
-        write.args, position[write] = (given, new), position[new]
-        if new.target in _VIEW_FOR:
-            part = insert_before(write, _VIEW_FOR[new.target], given, *new.args[2:], **new.kwargs)
-            write.args, write.meta["val"] = (part, new.args[1]), part.meta["val"]
-            graph.erase_node(new)
+        for update in reversed(updates):
+            if not _can_overwrite(given, update, last, visible):
+                break
+            update.replace_all_uses_with(given)
+            _write(given, update, obstacle)
+        else:
+            last.replace_all_uses_with(given)
+            graph.erase_node(last)
+    graph.eliminate_dead_code()
+
+
+def _can_overwrite(
+    given: fx.Node, update: fx.Node, last: fx.Node, visible: Container[fx.Node]
+) -> bool:
+    """Later views of the update were traced for its strides."""
+    is_laid_out_alike = str(example(given).stride()) == str(example(update).stride())
+    is_viewed = any(map(aliases, update.users))
+    is_needed_later = any(x > update for x in _readers(given) if x is not last)
+    return update not in visible and not is_needed_later and (is_laid_out_alike or not is_viewed)
+
+
+def _write(destination: fx.Node, value: fx.Node, obstacle: Callable[[fx.Node], str]) -> None:
+    """Into the innermost view that changes."""
+    place = value.next
+    while value.target in _UPDATES and _is_same_view(old := value.all_input_nodes[0], destination):
+        if value.target in _VIEW_FOR:
+            options = value.args[2:]
+            destination = insert_before(
+                place, _VIEW_FOR[value.target], old, *options, **value.kwargs
+            )
+            value = value.args[1]  # type: ignore[assignment]
+        elif value.target is aten.index_put.default and obstacle(value):
+            insert_before(place, aten.index_put_.default, *value.args, **value.kwargs)
+            return
+        else:
+            destination = old
+            break
+    insert_before(place, aten.copy_.default, destination, value)
+
+
+def _is_same_view(a: fx.Node, b: fx.Node) -> bool:
+    layouts = {str((x.shape, x.stride(), x.storage_offset())) for x in example([a, b])}
+    return base_of(a) is base_of(b) and len(layouts) == 1
 
 
 def _readers(node: fx.Node) -> list[fx.Node]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, fx
 
 _TARGETS = (torch.quantile, Tensor.quantile, "quantile")
+_NUMPY_NAMES = {"a": "input", "x": "input", "axis": "dim", "keepdims": "keepdim"}
 
 
 def keep_quantiles_whole(module: fx.GraphModule, device_types: tuple[str, ...]) -> None:
@@ -13,9 +14,16 @@ def keep_quantiles_whole(module: fx.GraphModule, device_types: tuple[str, ...]) 
     for graph_module in (each for each in module.modules() if isinstance(each, fx.GraphModule)):
         for node in graph_module.graph.nodes:
             is_call = node.op in ("call_function", "call_method") and node.target in _TARGETS
-            if is_call and node.meta["example_value"].device.type in device_types:
+            if is_call and _can_replace(node.meta["example_value"], device_types):
                 node.op, node.target = "call_function", _quantile
+                node.kwargs = {_NUMPY_NAMES.get(key, key): x for key, x in node.kwargs.items()}
                 graph_module.recompile()
+
+
+def _can_replace(result: Tensor, device_types: tuple[str, ...]) -> bool:
+    """The transforms of `torch.func` have no rule for our op."""
+    is_transformed = torch._C._functorch.is_functorch_wrapped_tensor(result)
+    return result.device.type in device_types and not is_transformed
 
 
 def _quantile(

@@ -17,8 +17,8 @@ from fusion.interop.compile.nodes import (
     is_part,
     is_write,
     order_in_memory,
-    tensors_of,
 )
+from fusion.interop.compile.rounding import must_round
 
 
 def record(
@@ -40,7 +40,7 @@ def record(
     def value_of(node: fx.Node) -> Any:
         return values[node] if node in values else given(node)
 
-    rounded = _decisive(nodes) | {*outputs}
+    stored, destinations = {*outputs}, {node.args[0] for node in nodes if is_write(node)}
     for node in nodes:
         site = Site(fd.ops, node)
         if is_write(node):
@@ -48,12 +48,14 @@ def record(
             target: Any = given(destination)
             fd.add_output(fd.ops.expand(site.cast(source, site.dtype), target.shape()), target)
             continue
+        if node in destinations:  # as an input of its own, a view can be updated where it lies
+            continue
         if is_part(node):
             value = value_of(node.all_input_nodes[0])[node.args[1]]
         else:
             arguments = fx.node.map_arg([*arguments_of(node).values()], value_of)
             value = TABLE[node.target].lower(site, *arguments)
-        values[node] = _finished(site, value, node in rounded) if isinstance(value, Val) else value
+        values[node] = _finished(site, value, node in stored) if isinstance(value, Val) else value
     for node in outputs:
         if node in donors:
             donor: Any = given(donors[node])
@@ -76,27 +78,10 @@ def _declare(fd: Recorder, example: Any, device: torch.device) -> Val:
     return fd.define_tensor(shape, dtype=example.dtype, is_cpu=example.device != device)
 
 
-def _decisive(nodes: Sequence[fx.Node]) -> set[fx.Node]:
-    """What leads to a comparison, a selection or the like. It must round as in eager torch."""
-    found: set[fx.Node] = set()
-    for node in reversed(nodes):
-        is_smooth = is_part(node) or is_write(node) or TABLE[node.target].is_smooth
-        is_wide_float = all(_has_16_bits_or_more(x.dtype) for x in tensors_of(node))
-        if node in found or not (is_smooth and is_wide_float):
-            found.update(node.all_input_nodes)
-    return found
-
-
-def _has_16_bits_or_more(dtype: torch.dtype) -> bool:
-    return (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
-
-
-def _finished(site: Site, value: Val, is_rounded: bool) -> Val:
-    """Other 16-bit values stay Float, except after a cast that the user wrote."""
+def _finished(site: Site, value: Val, is_stored: bool) -> Val:
     if not isinstance(value, TensorView):
         raise Unsupported("it has no tensor operand")
-    written = str(site.node.meta.get("original_aten", site.node.target))  # FX copies the op
-    is_cast = written in ("aten._to_copy.default", "aten.copy_.default")
-    if is_rounded or is_cast or value.node.dtype == site.dtype or site.dtype.itemsize == 1:
+    is_float8 = site.dtype.itemsize == 1
+    if is_stored or is_float8 or value.node.dtype == site.dtype or must_round(site.node):
         return site.cast(value, site.dtype)
     return site.cast(value, arithmetic_dtype(site.dtype))

@@ -108,7 +108,7 @@ class _Grouping:
             elif is_needed or node in flow.roots:
                 self._stored.add(node)
                 outputs += [node] * (not is_write(node))
-        if nodes:
+        if outputs or any(map(is_write, nodes)):
             self.steps.append(Region(nodes, outputs[::-1], device))
 
     def _is_missing(self, node: fx.Node) -> bool:

@@ -58,6 +58,10 @@ class CompileReport:
         fused = sum(graph.fused for graph in self.graphs)
         return fused / (fused + len(self.left)) if self.left else 1.0
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy of a compiled model compiles anew, and so starts with an empty report."""
+        return type(self), ()
+
     def __repr__(self) -> str:
         return "\n".join(map(str, self.graphs)) or "no graph has been compiled"
 

@@ -14,6 +14,7 @@ DIRECT: dict[Any, Callable[..., Tensor]] = {
     aten.mm.default: torch.mm,
     aten.addmm.default: torch.addmm,
     aten.bmm.default: torch.bmm,
+    aten.convolution.default: torch.convolution,
 }
 
 

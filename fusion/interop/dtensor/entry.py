@@ -1,7 +1,6 @@
 """From DTensors to local tensors and back: checks and plans the first call of each kind."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,7 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
 from frontend.errors import FusionError, blaming
-from frontend.ir import Graph, Input, Shape, rewrite
+from frontend.ir import Graph, Shape
 from frontend.scalars import inputs_behind_sizes
 from fusion.definition import FusionDefinition
 from fusion.interop.dtensor.program import Placements, Program, make_program
@@ -156,7 +155,7 @@ def _prepare(
                 "pass DTensor.from_local(tensor, mesh)"
             )
     device, backend = place(call.device or device, None, backend)
-    call = _with_generator(call, device, is_captured)
+    call = call.with_generator(device if is_captured else None)  # one seed serves every stage
 
     here = Place(tuple(mesh.shape), coordinate or (0,) * mesh.ndim)
     program = make_program(call, placements, here, is_fused=backend != "torch")
@@ -165,16 +164,6 @@ def _prepare(
     if coordinate is not None:
         _check_shards(specs, shards, program)
     return _Prepared(call, program, Runner(program, device, backend))
-
-
-def _with_generator(call: Call, device: torch.device, is_captured: bool) -> Call:
-    """The seed is drawn once and given to every stage. In a capture it is a tensor."""
-    call = call.with_generator(device if is_captured else None)
-    if not (call.graph.draws and is_captured):
-        return call
-    *inputs, seed, offset = call.graph.inputs
-    seed = replace(seed, op=Input(len(inputs)))
-    return replace(call, graph=rewrite(call.graph, lambda x: x, (*inputs, seed, offset)))
 
 
 def _check_order(mesh: DeviceMesh) -> None:

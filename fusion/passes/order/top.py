@@ -62,7 +62,7 @@ def _least_in_order(rows: Rows, count: int) -> Node:
     if length <= LONGEST_SORTED and (is_quick or length < min(8 * count, MOST_RESULTS + 1)):
         return _sorted(build, keys, position, dim, count, length)
     if count == length or _tally_bits(count, length) > 63:
-        return build.narrow(_library_order(build, keys, dim), dim, 0, count)
+        return build.narrow(library_order(build, keys, dim), dim, 0, count)
     if group and count <= FEW_RESULTS:
         keys, position = _in_groups(rows, _least_in_order(_minima(rows, group), count), group)
     else:
@@ -70,7 +70,7 @@ def _least_in_order(rows: Rows, count: int) -> Node:
         keys = build.apply(Gather(dim), keys, position, dtype=keys.dtype)
     if count <= MOST_RESULTS and keys.shape[dim] <= LONGEST_SORTED:
         return _sorted(build, keys, position, dim, count, length + group * VECTOR_BYTES)
-    order = _library_order(build, keys, dim)
+    order = library_order(build, keys, dim)
     return build.apply(Gather(dim), position, order, dtype=position.dtype)
 
 
@@ -158,7 +158,7 @@ def _sorted(build: Builder, keys: Node, position: Node, dim: int, count: int, li
     return build.apply(Top((dim,), count=count), keys, position)
 
 
-def _library_order(build: Builder, keys: Node, dim: int) -> Node:
+def library_order(build: Builder, keys: Node, dim: int) -> Node:
     return build.apply(
         LibraryCall("sort", (dim,), like=0), build.stored_along(keys, dim), dtype=torch.int64
     )

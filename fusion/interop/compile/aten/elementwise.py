@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # which defines `fma`, as torch's optimisers use it
 
 from fusion.interop.compile.aten.table import Site, Unsupported, lowers, namesake
 
@@ -76,6 +77,11 @@ def _div_rounded(site: Site, a: Any, b: Any, mode: str | None) -> Any:
         return site.ops.floor_divide(site.widened(a), site.widened(b))
     quotient = site.ops.div(site.widened(a), site.widened(b))
     return site.ops.trunc(site.cast(quotient, site.dtype)) if mode else quotient
+
+
+@smooth("prims::fma")
+def _fma(site: Site, a: Any, b: Any, c: Any) -> Any:
+    return site.ops.addcmul(*map(site.widened, (c, a, b)))
 
 
 @smooth("where.self")

@@ -19,19 +19,19 @@ def _at_least_1d(site: Site, x: Any) -> Any:
     return x if x.ndim else site.ops.reshape(x, [1])
 
 
-@lowers("embedding")
+@lowers("embedding", smooth=True)
 def _embedding(site: Site, weight: Any, index: Any, *for_gradients: Any) -> Any:
     rows = site.ops.embedding_fwd(_not_negative(site, _at_least_1d(site, index)), weight)
     return rows if index.ndim else site.ops.squeeze(rows, [0])
 
 
-@lowers("index_select")
+@lowers("index_select", smooth=True)
 def _index_select(site: Site, x: Any, dim: int, index: Any) -> Any:
     found = site.ops.index_select(_at_least_1d(site, x), _not_negative(site, index), dim)
     return found if x.ndim else site.ops.reshape(found, [])
 
 
-@lowers("gather")
+@lowers("gather", smooth=True)
 def _gather(site: Site, x: Any, dim: int, index: Any, sparse_grad: bool) -> Any:
     at = _not_negative(site, _at_least_1d(site, index))
     found = site.ops.gather(_at_least_1d(site, x), at, dim)
@@ -54,7 +54,7 @@ def _indexed_dims(indices: list[Any]) -> list[int]:
     return dims
 
 
-@lowers("index.Tensor")
+@lowers("index.Tensor", smooth=True)
 def _index(site: Site, x: Any, indices: list[Any]) -> Any:
     """The indices' dims replace neighbouring indexed ones, and otherwise come first."""
     ops, dims = site.ops, _indexed_dims(indices)
@@ -69,12 +69,12 @@ def _index(site: Site, x: Any, indices: list[Any]) -> Any:
     return x
 
 
-@lowers("index_put")
+@lowers("index_put", smooth=True)
 def _index_put(site: Site, x: Any, indices: list[Any], values: Any, accumulate: bool) -> Any:
     ops, given = site.ops, [index for index in indices if index is not None]
     if len(given) > 1:
         raise Unsupported("it writes through several indices")
-    index, values = given[0], site.cast(values, site.dtype)
+    index, x, values = given[0], site.cast(x, site.dtype), site.cast(values, site.dtype)
     dim = next(at for at, each in enumerate(indices) if each is not None)
     if index.node.dtype in MASKS and all(size == 1 for size in values.node.shape):
         flags = [not dim <= at < dim + index.ndim for at in range(x.ndim)]

@@ -38,11 +38,18 @@ def _variance(site: Site, x: Any, dims: Any, correction: Any, keepdim: bool) -> 
 
 
 @lowers(
-    *("amin", "amax", "aminmax", "argmin", "argmax", "any.|dim|dims", "all.|dim|dims"),
+    *("amin", "aminmax", "argmin", "argmax", "any.|dim|dims", "all.|dim|dims"),
     *("median.|dim", "nanmedian.|dim", "kthvalue", "topk", "sort"),
 )
 def _with_the_same_arguments(site: Site, *arguments: Any) -> Any:
     return namesake(site)(*arguments)
+
+
+@lowers("amax")
+def _amax(site: Site, x: Any, dims: list[int], keepdim: bool) -> Any:
+    """A softmax takes empty rows, which only a run can tell where their size depends on data."""
+    is_own = "amax" in str(site.node.meta.get("original_aten", "amax"))
+    return (site.ops.amax if is_own else site.ops.max)(x, dims or None, keepdim)
 
 
 @lowers("min", "max")
