@@ -369,3 +369,10 @@ def test_calls_are_checked_as_in_execute():
         function(product, a, b, backend="eager")
     with pytest.raises(NotImplementedError, match="no definition"):
         FusionDefinition().as_function()
+
+
+def test_the_transforms_of_torch_func_are_refused():
+    x = torch.ones(3, device=DEVICE)
+    f = define(lambda fd, x: fd.ops.sum(x * x), [x]).as_function(backend=KERNELS)
+    with pytest.raises(FusionError, match=r"transforms of torch\.func"):
+        torch.func.grad(lambda x: f(x)[0])(x)

@@ -222,6 +222,15 @@ def test_a_write_waits_for_torch_to_read_the_old_values():
     assert_as_eager(function, randn(4, 4), randn(4, 4), **LOOSE)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_an_updated_input_keep_its_offset(dynamic):
+    def function(x, y):
+        x.copy_(y.sin())
+        return x.view(x.shape), x.diagonal() * 2
+
+    assert_as_eager(function, randn(2, 4, 4)[1], randn(4, 4), fully=False, dynamic=dynamic)
+
+
 def test_inputs_that_share_memory():
     def function(a, b):
         a.add_(1)

@@ -11,7 +11,7 @@ from frontend.errors import FusionError
 from frontend.ops import Ops
 from frontend.recorder import Recorder
 from fusion.interop.compile.aten import TABLE, Unsupported
-from fusion.interop.compile.nodes import aliases, is_dense, is_part, is_write, tensors_of
+from fusion.interop.compile.nodes import aliases, hint, is_dense, is_part, is_write, tensors_of
 from fusion.interop.compile.recording import record
 
 
@@ -39,8 +39,8 @@ class Support:
         for node in reversed(graph.nodes):
             obstacle = self.obstacle(node)
             is_computed = not (obstacle or aliases(node) or is_part(node) or is_write(node))
-            if is_computed and node in exposed and not all(map(is_dense, tensors_of(node))):
-                obstacle = "torch gives its result gaps in memory"
+            if is_computed and node in exposed and not all(map(_is_compact, tensors_of(node))):
+                obstacle = "torch gives its result gaps or an offset in memory"
             if node in exposed and self.is_host_scalar(node):
                 obstacle = "it is on cpu"
             if obstacle:
@@ -73,6 +73,11 @@ class Support:
         if any(x.device != device and (x.ndim or not x.is_cpu) for x in operands):
             return "it moves data between devices"
         return ""
+
+
+def _is_compact(tensor: Tensor) -> bool:
+    """The functional twin of a write keeps its destination's layout, and views rely on that."""
+    return is_dense(tensor) and not hint(tensor.storage_offset())
 
 
 def _described(node: fx.Node) -> str:
