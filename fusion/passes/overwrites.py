@@ -12,19 +12,25 @@ from frontend.ir import (
     Gather,
     Graph,
     Iota,
+    Map,
     Node,
     Overwrite,
     Pad,
     Parameter,
     Reshape,
+    Stored,
     Tally,
     Top,
     rewrite,
+    walk,
 )
 from frontend.shapes import with_size
 from fusion.passes.order.top import library_order
 
 EXACT_IN_FLOAT = 2**24
+MOST_REPEATED_MAPS = (
+    8  # A split scan computes its terms twice, in kernels that are slow to compile.
+)
 LONGEST_OWN_SORT = 64  # A network for 512 or 1,024 positions takes Triton 3.6 3 to 4 s to compile.
 
 
@@ -83,6 +89,8 @@ def _by_sorting(build: Builder, base: Node, values: Node, positions: Node) -> No
 
     wide = arithmetic_dtype(base.dtype).to_real() if size <= EXACT_IN_FLOAT else torch.float64
     old = build.apply(Gather(0), base, ends, dtype=base.dtype)
+    if sum(isinstance(x.op, Map) for x in walk([values])) > MOST_REPEATED_MAPS:
+        values = build.apply(Stored(()), values)
     terms = build.apply(Gather(0), values, order, dtype=values.dtype)
     parts = []
     for start, term in zip(build.reals(old), build.reals(terms), strict=True):

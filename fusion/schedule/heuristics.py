@@ -35,6 +35,7 @@ STEPS_WORTH_A_SPLIT = 4
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
 UNROLLED_REDUCTION = 16
+LONG_PIECE = 400  # steps of a thread. Eight such pieces spill, and take seconds to compile.
 
 
 def choose_tiles(work: Work, card: Card) -> Tiles:
@@ -235,6 +236,7 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
     is_wide_scan = work.scans and work.columns >= WARP and elements > SMALL
     if _has_many_columns(work, card) or (work.can_split and (is_wide_and_odd or is_wide_scan)):
         warps = 4 if work.can_split and not work.scans else 1
+        accesses = 2 if unit * work.looped_steps > LONG_PIECE else accesses
         return _filled(work, families.columns(work, warps * WARP * unit, warps, accesses), card)
     width = min(round_up(work.columns), LINE // work.itemsize)
     if elements <= SMALL or not work.can_split:

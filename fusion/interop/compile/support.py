@@ -11,8 +11,19 @@ from frontend.errors import FusionError
 from frontend.ops import Ops
 from frontend.recorder import Recorder
 from fusion.interop.compile.aten import TABLE, Unsupported
-from fusion.interop.compile.nodes import aliases, hint, is_dense, is_part, is_write, tensors_of
+from fusion.interop.compile.nodes import (
+    aliases,
+    aten,
+    example,
+    hint,
+    is_dense,
+    is_part,
+    is_write,
+    tensors_of,
+)
 from fusion.interop.compile.recording import record
+
+_TWINS_OF_WRITES = (aten.copy.default, aten.slice_scatter.default, aten.select_scatter.default)
 
 
 class Support:
@@ -39,7 +50,7 @@ class Support:
         for node in reversed(graph.nodes):
             obstacle = self.obstacle(node)
             is_computed = not (obstacle or aliases(node) or is_part(node) or is_write(node))
-            if is_computed and node in exposed and not all(map(_is_compact, tensors_of(node))):
+            if is_computed and node in exposed and not _is_compact(node):
                 obstacle = "torch gives its result gaps or an offset in memory"
             if node in exposed and self.is_host_scalar(node):
                 obstacle = "it is on cpu"
@@ -75,9 +86,11 @@ class Support:
         return ""
 
 
-def _is_compact(tensor: Tensor) -> bool:
-    """The functional twin of a write keeps its destination's layout, and views rely on that."""
-    return is_dense(tensor) and not hint(tensor.storage_offset())
+def _is_compact(node: fx.Node) -> bool:
+    """The functional twin of a write keeps its destination's offset, and views rely on that."""
+    is_twin = node.target in _TWINS_OF_WRITES
+    offset = hint(example(node.args[0]).storage_offset()) if is_twin else 0
+    return not offset and all(map(is_dense, tensors_of(node)))
 
 
 def _described(node: fx.Node) -> str:
