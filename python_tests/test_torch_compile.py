@@ -1,5 +1,6 @@
 """`torch.compile(backend="fusion")` on what users write, against eager torch."""
 
+import logging
 import pickle
 
 import pytest
@@ -10,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from benchmarks import functions
 from fusion import CompileReport
-from fusion.interop.compile import donation, products, regions
+from fusion.interop.compile import backend, donation, products, regions
 from python_tests.compiling import (
     assert_as_eager,
     compiled,
@@ -422,6 +423,16 @@ def test_an_index_that_torch_refuses_is_refused(take):
     ours, _ = compiled(take)
     with pytest.raises(IndexError):
         ours(randn(4, 3), torch.tensor([0, -1]))
+
+
+def test_kernels_that_compile_in_the_background_compile_once(empty_caches, caplog):
+    ours, report = compiled(lambda x: (x.sin() @ x).softmax(0), backend="torch")
+    ours(randn(4, 4))
+    (graph,) = report.graphs
+    with caplog.at_level(logging.INFO, "fusion"):
+        backend._compile_together(graph.regions)
+        assert all(kernel.compile().ptx for x in graph.regions for kernel in x.plan.kernels)
+    assert sum(message.startswith("compiled") for message in caplog.messages) == 2
 
 
 def test_the_report_names_what_is_left_and_why():
