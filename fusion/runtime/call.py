@@ -9,16 +9,17 @@ from typing import Any
 import torch
 
 from frontend.dtypes import Number
-from frontend.errors import FusionError
+from frontend.errors import FusionError, blaming
 from frontend.ir import Graph, Input, InRange, Node, Output, Shape
 from fusion.passes.bind import (
     bind_generator,
     bind_out,
     bind_sizes,
+    check_known_index,
     convert_to_destinations,
     results_of,
 )
-from fusion.runtime.facts import Facts, Numbers, TensorFacts, check_inputs, check_tensor
+from fusion.runtime.facts import Facts, Numbers, TensorFacts, check_inputs, check_tensor, numbers_at
 from fusion.runtime.overlap import Meetings, find_meetings, overlaps_itself, share_memory
 from fusion.runtime.placement import common_device
 from fusion.runtime.views import Views, split_off_views
@@ -56,6 +57,12 @@ class Call:
     def scalar_checks(self) -> list[Node]:
         """Of the indices that each run brings as numbers."""
         return [x for x in self.graph.nodes if x.op == InRange(is_scalar=True)]
+
+    def check_scalars(self, arguments: Sequence[Any]) -> None:
+        numbers = dict(numbers_at(range(len(arguments)), arguments))
+        for check in self.scalar_checks:
+            with blaming(check.statement):
+                check_known_index(check, numbers)
 
     def with_generator(self, seed_device: torch.device | None = None) -> "Call":
         """If it draws, with a seed (a number, or on that device) and an offset as arguments."""

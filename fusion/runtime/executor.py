@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 
-from frontend.errors import FusionError, InternalError, blaming
+from frontend.errors import FusionError, InternalError
 from frontend.ir import Graph, Input
 from frontend.scalars import inputs_behind_sizes
-from fusion.passes.bind import check_known_index
 from fusion.runtime.ahead import made_ahead, plan_ahead
 from fusion.runtime.call import Call, bind_call
 from fusion.runtime.compiler import compile_kernels
@@ -131,10 +130,7 @@ def _prepare(
         return runner
 
     def run_checked(arguments: list[Any]) -> list[torch.Tensor]:
-        numbers = dict(numbers_at(range(len(arguments)), arguments))
-        for check in call.scalar_checks:
-            with blaming(check.statement):
-                check_known_index(check, numbers)
+        call.check_scalars(arguments)
         return runner(arguments)
 
     return run_checked
@@ -225,9 +221,8 @@ def _back_end(
 
 def _logged_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = None) -> Plan:
     start = time.perf_counter()
-    plan = (not tuner and made_ahead(call, overlaps, card)) or make_plan(
-        call, overlaps, card, tuner
-    )
+    ready = None if tuner else made_ahead(call, overlaps, card)
+    plan = ready or make_plan(call, overlaps, card, tuner)
     shapes = [list(facts.shape) for facts in call.tensors.values()]
     _log.info("planned for %s in %.1f ms: %r", shapes, 1000 * (time.perf_counter() - start), plan)
     return plan

@@ -21,6 +21,7 @@ from fusion.interop.compile.nodes import (
     is_library_call,
     is_write,
     moves_data,
+    without_symbol,
 )
 from fusion.interop.compile.recording import record
 from fusion.interop.compile.regions import Region
@@ -122,6 +123,6 @@ def _stand_in(value: Any, device: torch.device) -> Any:
     if isinstance(value, torch.SymInt):
         return hint(value)
     if not isinstance(value, Tensor):
-        return value.node.pytype(1) if isinstance(value, torch.types.py_sym_types) else value
+        return without_symbol(value)
     place = "meta" if value.device == device else "cpu"
     return torch.empty_strided(*hinted_layout(value), dtype=value.dtype, device=place)

@@ -7,7 +7,15 @@ from collections.abc import Callable, Container
 
 from torch import fx
 
-from fusion.interop.compile.nodes import aliases, aten, base_of, example, insert_before, is_write
+from fusion.interop.compile.nodes import (
+    aliases,
+    aten,
+    base_of,
+    example,
+    insert_before,
+    is_write,
+    returned_memory,
+)
 
 _VIEW_FOR = {
     aten.slice_scatter.default: aten.slice.Tensor,
@@ -17,7 +25,7 @@ _UPDATES = {*_VIEW_FOR, aten.index_put.default, aten.scatter.src, aten.scatter.v
 
 
 def update_in_place(graph: fx.Graph, obstacle: Callable[[fx.Node], str]) -> None:
-    visible = {base_of(node) for node in graph.output_node().all_input_nodes}
+    visible = returned_memory(graph)
     for last in [*filter(is_write, graph.nodes)]:
         given, updates = last.all_input_nodes[0], [last.all_input_nodes[-1]]
         while updates[-1].target in _UPDATES:

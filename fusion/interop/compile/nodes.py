@@ -41,6 +41,11 @@ def hint(size: int | torch.SymInt) -> int:
     return int(expression.subs(dict.fromkeys(expression.free_symbols, DATA_DEPENDENT_SIZE)))
 
 
+def without_symbol(value: Any) -> Any:
+    """For a symbolic number, a plain one of its kind."""
+    return value.node.pytype(1) if isinstance(value, torch.types.py_sym_types) else value
+
+
 def hinted_layout(tensor: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
 
@@ -108,6 +113,10 @@ def base_of(node: fx.Node) -> fx.Node:
     while aliases(node) or is_write(node):
         node = node.all_input_nodes[0]
     return node
+
+
+def returned_memory(graph: fx.Graph) -> set[fx.Node]:
+    return {base_of(node) for node in graph.output_node().all_input_nodes}
 
 
 def seen_by_torch(graph: fx.Graph, in_torch: Container[fx.Node]) -> set[fx.Node]:

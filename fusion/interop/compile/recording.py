@@ -17,6 +17,7 @@ from fusion.interop.compile.nodes import (
     is_part,
     is_write,
     order_in_memory,
+    without_symbol,
 )
 from fusion.interop.compile.rounding import must_round
 
@@ -70,10 +71,7 @@ def record(
 
 def _declare(fd: Recorder, example: Any, device: torch.device) -> Val:
     if not isinstance(example, Tensor):
-        kind = (
-            example.node.pytype if isinstance(example, torch.types.py_sym_types) else type(example)
-        )
-        return fd.define_scalar(WIDEST[kind_of_number(kind)])
+        return fd.define_scalar(WIDEST[kind_of_number(type(without_symbol(example)))])
     shape = [size if isinstance(size, int) else UNKNOWN for size in example.shape]
     return fd.define_tensor(shape, dtype=example.dtype, is_cpu=example.device != device)
 

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from fusion.interop.compile.aten import TABLE
 from fusion.interop.compile.nodes import aliases, aten, example
 
-# The same ops, in two thirds of the time.
+# The same ops, which the host calls faster by these names.
 DIRECT: dict[Any, Callable[..., Tensor]] = {
     aten.mm.default: torch.mm,
     aten.addmm.default: torch.addmm,

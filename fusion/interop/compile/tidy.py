@@ -14,9 +14,9 @@ from fusion.interop.compile.nodes import (
     aliases,
     arguments_of,
     aten,
-    base_of,
     example,
     is_part,
+    returned_memory,
     tensors_of,
     written_by,
 )
@@ -27,7 +27,7 @@ _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
 def share_equal_nodes(graph: fx.Graph) -> None:
     """Of the ops in our table. Torch's own pass also merges equal calls of some random ops."""
-    visible = {base_of(node) for node in graph.output_node().all_input_nodes}
+    visible = returned_memory(graph)
     visible |= {node.all_input_nodes[0] for node in visible if is_part(node)}
     first: dict[Hashable, fx.Node] = {}
     for node in graph.nodes:

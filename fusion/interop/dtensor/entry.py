@@ -10,14 +10,13 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 
-from frontend.errors import FusionError, blaming
+from frontend.errors import FusionError
 from frontend.ir import Graph, Shape
 from frontend.scalars import inputs_behind_sizes
 from fusion.definition import FusionDefinition
 from fusion.interop.dtensor.program import Placements, Program, make_program
 from fusion.interop.dtensor.runner import Runner
 from fusion.interop.dtensor.sharding import Place
-from fusion.passes.bind import check_known_index
 from fusion.runtime.call import Call, bind_call
 from fusion.runtime.executor import CACHED_CALLS, Executor
 from fusion.runtime.facts import (
@@ -82,9 +81,8 @@ def _run(cache: _Cache, arguments: list[Any], backend: str | None) -> list[DTens
         mesh, coordinate, specs, facts, numbers, device, backend, is_captured
     )
 
-    for check in call.scalar_checks:
-        with blaming(check.statement):
-            check_known_index(check, dict(numbers_at(range(len(local)), local)))
+    if call.scalar_checks:
+        call.check_scalars(local)
     if call.graph.draws:
         local += draw(device, call.graph.draws, is_captured)
     if coordinate is None:  # as in DTensor, a rank outside the mesh holds nothing

@@ -8,6 +8,7 @@ import torch
 import torch._inductor.inductor_prims  # which defines `fma`, as torch's optimisers use it
 
 from fusion.interop.compile.aten.table import Site, Unsupported, lowers, namesake
+from fusion.interop.compile.nodes import without_symbol
 
 smooth = partial(lowers, cheap=True, smooth=True)
 abrupt = partial(lowers, cheap=True)
@@ -43,10 +44,7 @@ def _in_result_dtype(site: Site, *operands: Any) -> Any:
 @abrupt(*IN_COMMON_DTYPE.split())
 def _in_common_dtype(site: Site, *operands: Any) -> Any:
     # Only a symbolic number's kind matters, and `result_type` would fix its value.
-    given = (
-        x.node.pytype(1) if isinstance(x, torch.types.py_sym_types) else x for x in site.examples
-    )
-    dtype = torch.result_type(*given)
+    dtype = torch.result_type(*map(without_symbol, site.examples))
     return namesake(site)(*(site.cast(x, dtype) for x in operands))
 
 
