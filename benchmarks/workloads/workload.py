@@ -28,6 +28,8 @@ class Workload:
     memory_format: Any = contiguous_format  # of the first input
     indices: Mapping[int, int] = field(default_factory=dict)  # inputs from 0 to below these limits
     unread_bytes: int = 0  # of the inputs, which the floor leaves out
+    is_in_place: bool = False  # each output then goes into the input at its position
+    learns: int = 0  # this many of the first inputs take gradients in a training step
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,8 +54,9 @@ class Workload:
 
     def define(self, inputs: Sequence[Tensor]) -> FusionDefinition:
         with FusionDefinition() as fd:
-            for output in checks.as_list(self.ours(fd.ops, *map(fd.from_pytorch, inputs))):
-                fd.add_output(output)
+            values = [fd.from_pytorch(tensor) for tensor in inputs]
+            for at, output in enumerate(checks.as_list(self.ours(fd.ops, *values))):
+                fd.add_output(output, values[at] if self.is_in_place else None)
         return fd
 
     def check(self, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
