@@ -115,7 +115,7 @@ class Addressing:
     def named(self, offset: Linear) -> str:
         if offset in self._text.known:
             return self._text.known[offset][0]
-        return self._text.shared("at", self.spell(offset))
+        return self._text.shared("offset", self.spell(offset))
 
     def spell(self, offset: Linear, without: Loop | None = None) -> str:
         loops = (loop for loop in self._nest.loops if loop is not without)
@@ -164,7 +164,7 @@ class Addressing:
         numbers = {"inverse": inverse, "shift": shift}
         names = ", ".join(self.number((stem, key), stem, n, False) for stem, n in numbers.items())
         plain = self._in_one_run.get(dividend, dividend)
-        whole = self._text.shared("q", f"quotient({plain}, {run}, {names})")
+        whole = self._text.shared("whole", f"quotient({plain}, {run}, {names})")
         if operator == "//":
             return whole
         rest = f"{dividend} - {whole} * {self._factor(key, 'size', divisor)}"

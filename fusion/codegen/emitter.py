@@ -1,14 +1,17 @@
 """Writes one kernel: a body's steps, placed in its loop nest."""
 
+import textwrap
+
 from fusion.codegen.folds import FoldWriter
 from fusion.codegen.library import complete_source
+from fusion.codegen.names import kernel_name
 from fusion.codegen.rows import RowWriter
 from fusion.codegen.signature import KernelCode, Source
 from fusion.codegen.steps import Overwritten, StepWriter
 from fusion.schedule.body import Body
 from fusion.schedule.nest import Loop, Nest
 
-MAX_OPS_IN_NAME = 4
+LINE_WIDTH = 100
 
 
 def emit(body: Body, nest: Nest, overwritten: Overwritten) -> tuple[KernelCode, tuple[Source, ...]]:
@@ -16,10 +19,17 @@ def emit(body: Body, nest: Nest, overwritten: Overwritten) -> tuple[KernelCode, 
     steps = StepWriter(body, nest, overwritten)
     _write_kernel(steps)
     parameters, sources = steps.signature.ordered()
-    name = "_".join(["fused", *(body.ops[:MAX_OPS_IN_NAME] or ["copy"])])
-    head = f"@triton.jit\ndef {name}({', '.join(parameter.name for parameter in parameters)}):"
-    source = complete_source("\n".join([head, *steps.text.lines, ""]))
+    name = kernel_name(body)
+    head = _head(name, ", ".join(parameter.name for parameter in parameters))
+    source = complete_source("\n".join(["@triton.jit", head, *steps.text.lines, ""]))
     return KernelCode(name, source, parameters, nest.warps, nest.registers), sources
+
+
+def _head(name: str, parameters: str) -> str:
+    if len(line := f"def {name}({parameters}):") <= LINE_WIDTH:
+        return line
+    lines = textwrap.fill(parameters, LINE_WIDTH - 4)
+    return f"def {name}(\n{textwrap.indent(lines, '    ')}\n):"
 
 
 def _write_kernel(steps: StepWriter) -> None:

@@ -34,13 +34,13 @@ class _CountWriter(_FlagWriter):
     """Lanes count in floats, whose adds issue beside the comparisons."""
 
     def start(self) -> None:
-        self._state = self._assign("total", spell_constant(0, torch.float32, self._shape))
+        self._state = self._assign(self._accumulator, spell_constant(0, torch.float32, self._shape))
 
     def _padded(self) -> Parts:
         return (f"({self._flag()}).to(tl.float32)",)
 
     def _collapsed(self, state: Parts) -> Parts:
-        exact = self._assign("t", f"{state[0]}.to({type_name(self._fold.dtype)})")
+        exact = self._assign("count", f"{state[0]}.to({type_name(self._fold.dtype)})")
         return super()._collapsed(exact)
 
 

@@ -11,6 +11,13 @@ from fusion.schedule.nest import Loop
 
 # The device functions of a state are `merge_<name>` and `row_<name>`, and of a scan `scan_<name>`.
 _NAMES = {"add": "sum", "mul": "prod", "minimum": "min", "maximum": "max", "keyed_add": "keyed"}
+_RESULTS = {
+    "rank": "selected",
+    "add": "total",
+    "mul": "product",
+    "minimum": "lowest",
+    "maximum": "highest",
+}
 _SUFFIXES = {
     "argmin": ("_value", "_at"),
     "argmax": ("_value", "_at"),
@@ -31,6 +38,8 @@ class FoldWriter:
         self._suffixes = _SUFFIXES.get(self._kind) or suffixes_of(fold.dtype)
         is_complex_product = fold.dtype.is_complex and self._kind == "mul"
         self._name = "complex_" * is_complex_product + _NAMES.get(self._kind, self._kind)
+        self._result = _RESULTS.get(self._kind, self._kind)
+        self._accumulator = f"{self._name}_acc"
         self._shape = [lanes or t.tile if t is loop else t.tile for t in steps.nest.tiled]
         self._takes_samples = (
             isinstance(fold.op, Accumulate)
@@ -50,7 +59,7 @@ class FoldWriter:
         start = self._identity(self._shape)
         if self.shares_count:
             start = (self._identity()[0], *start[1:])
-        self._state = self._assign("total", ", ".join(start))
+        self._state = self._assign(self._accumulator, ", ".join(start))
 
     def add(self, pieces: Sequence[Scope]) -> None:
         """Take in these tiles' elements."""
@@ -63,7 +72,7 @@ class FoldWriter:
             if self._state:
                 self._text.update(self._state, self._merged(self._state, value))
             else:
-                self._state = self._assign("total", ", ".join(self._filled(value)))
+                self._state = self._assign(self._accumulator, ", ".join(self._filled(value)))
 
     def finish(self, rim: Parts = (), in_last_tile: str = "") -> Parts:
         """The state of each whole row. `in_last_tile` masks the lanes that took a last sample."""
@@ -74,12 +83,13 @@ class FoldWriter:
                 count = f"tl.where({in_last_tile}, {count}, {count} - 1)"
             state = (f"tl.broadcast_to({count}, {self._shape})", *state[1:])
         result = self._collapsed(state)
-        return self._assign("t", self._merged(result, rim)) if rim else result
+        return self._assign(self._result, self._merged(result, rim)) if rim else result
 
-    def for_no_elements(self, stem: str) -> Parts:
+    def for_no_elements(self, stem: str = "") -> Parts:
         """Names for the result of each row."""
         shape = [1 if tiled is self._loop else tiled.tile for tiled in self._steps.nest.tiled]
-        return self._assign(stem, ", ".join(self._identity([] if shape == [1] else shape)))
+        nothing = self._identity([] if shape == [1] else shape)
+        return self._assign(stem or self._result, ", ".join(nothing))
 
     def start_scan(self) -> None:
         """The state is what came before the current tile."""
@@ -91,8 +101,8 @@ class FoldWriter:
         """Of the current tile. What its masked lanes hold reaches only later, masked ones."""
         within = value = self._filled(self._steps.value(self._fold.operands[0]))
         if self._loop.tile > 1:
-            within = self._assign("t", f"scan_{self._name}({', '.join(value)}, {self._axis})")
-        result = self._assign("t", self._merged(self._state, within))
+            within = self._assign("in_tile", f"scan_{self._name}({', '.join(value)}, {self._axis})")
+        result = self._assign(f"running_{self._name}", self._merged(self._state, within))
         self._text.update(self._state, self._merged(self._state, self._collapsed(value)))
         return result
 
@@ -125,7 +135,7 @@ class FoldWriter:
     def _collapsed(self, state: Parts) -> Parts:
         if self._loop.tile == 1:
             return state
-        return self._assign("t", f"row_{self._name}({', '.join(state)}, {self._axis})")
+        return self._assign(self._result, f"row_{self._name}({', '.join(state)}, {self._axis})")
 
     def _identity(self, shape: Sequence[int] = ()) -> Parts:
         dtype = self._fold.dtype

@@ -1,5 +1,6 @@
 """Copies the device functions that a kernel calls into its text, so that it stands alone."""
 
+import builtins
 import re
 from functools import cache, lru_cache
 from pathlib import Path
@@ -26,8 +27,16 @@ def complete_source(kernel: str) -> str:
         used |= called
         pending.extend(functions[name] for name in called)
     return "\n\n".join(
-        [HEADER, *(text for name, text in functions.items() if name in used), kernel]
+        [HEADER, kernel, *(text for name, text in functions.items() if name in used)]
     )
+
+
+@cache
+def global_names() -> frozenset[str]:
+    """Those that a kernel's own would hide."""
+    # Of the builtins only functions and types, as a shell or a notebook adds other objects.
+    standard = (k for k, v in vars(builtins).items() if getattr(v, "__module__", "") == "builtins")
+    return frozenset([*_device_functions(), *standard, "triton", "tl", "libdevice"])
 
 
 @cache

@@ -13,7 +13,7 @@ def memory_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def spell_load(dtype: torch.dtype, pointer: str, offset: str, mask: str, eviction: str) -> str:
     address, mask = _place(dtype, pointer, offset, mask)
-    load = _call("tl.load", eviction, address, mask and f"{mask}, other=0")
+    load = _call("tl.load", eviction, address, mask and f"mask={mask}, other=0")
     return {
         torch.bool: f"{load} != 0",
         torch.complex64: f"unpack_complex({load})",
@@ -31,7 +31,7 @@ def spell_store(
         torch.complex64: f"pack_complex({parts})",
         torch.complex128: f"tl.join({parts})",
     }.get(dtype, parts)
-    return _call("tl.store", eviction, address, stored, mask)
+    return _call("tl.store", eviction, address, stored, mask and f"mask={mask}")
 
 
 def spell_scatter(

@@ -123,7 +123,7 @@ class RowWriter:
     def _write_if_needed(self, level: int, fold: Step, pieces: Sequence[Scope]) -> None:
         """What the branch computes stays in copies of the tiles' scopes."""
         text, rims, tiled = self._text, self._rims, self._nest.tiled
-        result = FoldWriter(self._steps, fold, self._loop).for_no_elements("t")
+        result = FoldWriter(self._steps, fold, self._loop).for_no_elements()
         (is_needed,) = self._steps.value(fold.operands[-1])
         axis = tiled.index(self._loop) if self._loop in tiled else 0
         with text.block(f"if any_row({is_needed}, {axis}):"):
@@ -264,7 +264,7 @@ class RowWriter:
             address.define_index(loop, f"r_shift + {lanes}" if self._nest.peeled else lanes)
             piece[loop, "start"] = ("r_shift + " * bool(self._nest.peeled) + (start or "0"),)
             if self._nest.peeled:
-                piece[self._nest.peeled] = text.assign("at", f"row_start + {lanes}")
+                piece[self._nest.peeled] = text.assign("offset", f"row_start + {lanes}")
             if is_masked:
                 address.define_mask(loop, f"{lanes} < {self._length()}")
         return piece

@@ -29,15 +29,16 @@ class SelectionWriter:
     def resident(self, fold: Step, pieces: Sequence[Scope]) -> Parts:
         row = self._tiles(fold.operands[0], pieces)
         if fold.kind == "top":
-            return self._text.assign("t", self._sorted(row, self._tiles(fold.operands[1], pieces)))
+            places = self._tiles(fold.operands[1], pieces)
+            return self._text.assign("top_places", self._sorted(row, places))
         (rank,), (total,) = map(self._steps.value, fold.operands[1:3])
         if self._loop.tile == 1:
-            return self._text.assign("t", f"of_rank({_tuple([rank, *row])})")
+            return self._text.assign("selected", f"of_rank({_tuple([rank, *row])})")
         if self._steps.nest.is_network:
             values = f"taken_apart({_tuple(row)}, {self._axis})"
-            return self._text.assign("t", f"of_rank(({rank},) + {values})")
+            return self._text.assign("selected", f"of_rank(({rank},) + {values})")
         arguments = f"{_tuple(row)}, {self._sample(row, pieces)}, {rank}, {total}, {self._axis}"
-        return self._text.assign("t", f"value_of_rank({arguments})")
+        return self._text.assign("selected", f"value_of_rank({arguments})")
 
     def looped(self, fold: Step, write_sweep: WriteSweep) -> Parts:
         """One sweep for a first guess, and one for each pass of the search."""
@@ -78,7 +79,7 @@ class SelectionWriter:
             found = ", ".join(text.known[step][0] for step in (pivot, *tallies))
             text.update((bracket, guide), f"after_sweep({state}, {found})")
             text.line(f"{passes} += 1")
-        return text.assign("t", f"{bracket}[0]")
+        return text.assign("selected", f"{bracket}[0]")
 
     def draw_tickets(self, step: Step, pieces: Sequence[Scope]) -> None:
         assert isinstance(step.op, Numbering)
@@ -102,7 +103,7 @@ class SelectionWriter:
             tiles = [*row[: max(self._loop.whole_pieces, 1)]]
             for tile, piece in [*zip(row, pieces, strict=True)][len(tiles) :]:
                 (mask,) = piece[self._loop, "mask"]
-                tiles += self._text.assign("t", f"tl.where({mask}, {tile}, {tiles[-1]})")
+                tiles += self._text.assign("sample", f"tl.where({mask}, {tile}, {tiles[-1]})")
         groups = clamp(SAMPLED_PLACES // self._loop.tile, 1, max(len(tiles) // 3, 1))
         count = min(groups * max((groups * self._loop.tile).bit_length() // 2, 2), len(tiles))
         spread = [tiles[at * (len(tiles) - 1) // max(count - 1, 1)] for at in range(count)]
@@ -129,7 +130,7 @@ class SelectionWriter:
                 # A row past the last must draw no ticket. To select from it is harmless.
                 mask = steps.address.mask(self._loop.axes + steps.body.kept * (filler is not None))
                 if mask:
-                    (tile,) = self._text.assign("t", f"tl.where({mask}, {tile}, {padding})")
+                    (tile,) = self._text.assign("padded", f"tl.where({mask}, {tile}, {padding})")
                     if steps.fills_tile(step):
                         piece[step] = (tile,)  # so that registers hold one copy
                 if self._loop.tile > 1 and not steps.fills_tile(step):

@@ -19,6 +19,7 @@ class ScalarPart:
 
 
 Source = Buffer | ScalarPart | int
+POINTER = "_ptr"  # ends the name of each
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Signature:
 
     def pointer(self, stem: str, buffer: Buffer) -> str:
         pointee = signature_type(memory_dtype(buffer.dtype))
-        return self._add(buffer, stem, f"*{pointee}", buffer.alignment, buffer)
+        return self._add(buffer, stem, f"*{pointee}", buffer.alignment, buffer, POINTER)
 
     def scalar(self, source: ScalarPart, dtype: torch.dtype) -> str:
         return self._add(source, "scalar", signature_type(dtype), 1, source)
@@ -65,9 +66,11 @@ class Signature:
         )
         return tuple(parameter for parameter, _ in entries), tuple(source for _, source in entries)
 
-    def _add(self, key: Hashable, stem: str, type_: str, divisor: int, source: Source) -> str:
+    def _add(
+        self, key: Hashable, stem: str, type_: str, divisor: int, source: Source, suffix: str = ""
+    ) -> str:
         if key not in self._entries:
-            name = stem if "_" in stem else f"{stem}{self._stems[stem]}"
+            name = stem if "_" in stem else f"{stem}{self._stems[stem]}{suffix}"
             self._stems[stem] += 1
             self._entries[key] = KernelParameter(name, type_, divisor), source
         return self._entries[key][0].name

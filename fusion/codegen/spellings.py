@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import torch
 
 from frontend.dtypes import Kind, Number, arithmetic_dtype, converted, is_float8, kind_of
@@ -120,6 +121,11 @@ SPELLINGS = {
     "bitwise_right_shift": Spelling("shift_right({all})"),
     "logical_right_shift": Spelling("shift_right_logical({all})"),
 }
+# Operators and Triton's own functions, which take a bare number beside a tensor.
+TAKE_LITERALS = frozenset(
+    ["add", "sub", "mul", "div_fast", "eq", "ne", "lt", "le", "gt", "ge", "where", "fma"]
+)
+_FLOAT32 = torch.finfo(torch.float32)
 
 
 @cache
@@ -149,6 +155,25 @@ def spell_map(
     return fill(template, [part for parts in operands for part in parts])
 
 
+def _shortest(number: float) -> float:
+    """The same float32 in the fewest digits: 1e-05 for 9.999999747378752e-06."""
+    if not _FLOAT32.smallest_normal <= abs(number) <= _FLOAT32.max:
+        return number
+    short = float(str(exact := np.float32(number)))
+    return short if abs(short) <= _FLOAT32.max and np.float32(short) == exact else number
+
+
+def spell_literal(value: Number, dtype: torch.dtype) -> str:
+    """A bare number, if Triton gives it this very type and value; else ""."""
+    if dtype == torch.int32:
+        return str(int(value.real))
+    if dtype != torch.float32:
+        return ""
+    number = _shortest(float(value.real))
+    is_normal = _FLOAT32.smallest_normal <= abs(number) <= _FLOAT32.max
+    return repr(number) if is_normal or repr(number) == "0.0" else ""
+
+
 def spell_constant(value: Number, dtype: torch.dtype, shape: Sequence[int] = ()) -> str:
     """Typed, because Triton takes a bare float literal through float32."""
     if dtype.is_complex:
@@ -160,6 +185,7 @@ def spell_constant(value: Number, dtype: torch.dtype, shape: Sequence[int] = ())
     if (wide := arithmetic_dtype(dtype)) != dtype:
         return f"{spell_constant(value, wide, shape)}.to({type_name(dtype)})"
     number = float(value.real) if kind_of(dtype) is Kind.FLOAT else int(value.real)
+    number = _shortest(number) if dtype == torch.float32 else number
     sign = "-" * (math.copysign(1, number) < 0)
     literal = repr(number) if math.isfinite(number) else f'float("{sign}{abs(number)}")'
     if literal == "-0.0":  # Triton drops a literal's sign before 3.9

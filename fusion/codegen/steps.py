@@ -4,11 +4,20 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 
+from frontend.dtypes import Number
 from frontend.ir import Constant, Input, InRange, Map, Parameter, walk
 from fusion.codegen.addressing import Addressing, index_dtype
 from fusion.codegen.memory import spell_load, spell_scatter, spell_store
-from fusion.codegen.signature import ScalarPart, Signature
-from fusion.codegen.spellings import Parts, spell_constant, spell_map, type_name
+from fusion.codegen.names import value_name
+from fusion.codegen.signature import POINTER, ScalarPart, Signature
+from fusion.codegen.spellings import (
+    TAKE_LITERALS,
+    Parts,
+    spell_constant,
+    spell_literal,
+    spell_map,
+    type_name,
+)
 from fusion.codegen.writer import Writer
 from fusion.schedule.body import (
     Access,
@@ -62,10 +71,15 @@ class StepWriter:
                 known[step] = (known[step.operands[0]][step.op.position],)
             elif isinstance(step.op, Placed):
                 known[step] = known[step.operands[0]]
+            elif isinstance(step.op, Constant):
+                known[step] = _constant(step.op.value, step.dtype)
+            elif isinstance(step.op, Parameter | Input):
+                known[step] = self._argument(step.op, step.dtype)
             else:
                 if step.operands and not isinstance(step.op, Map):
                     self._look_up(step.op, step.operands)
-                known[step] = self.text.assign("t", self._spell(step), suffixes_of(step.dtype))
+                text = self._spell(step)
+                known[step] = self.text.assign(self._name(step), text, suffixes_of(step.dtype))
 
     def wait_for_reads(self, stores: Sequence[Store]) -> None:
         if any(self._overwritten[store] for store in stores):
@@ -97,12 +111,28 @@ class StepWriter:
         for lookup, value in zip(lookups_in(op), values, strict=False):
             self.address.define_lookup(lookup, self.text.known[value][0], value.axes)
 
+    def _name(self, step: Step) -> str:
+        if isinstance(step.op, Access):
+            return self.signature.pointer("in", step.op.buffer).removesuffix(POINTER)
+        return value_name(step, self.text.known[step.operands[0]][0] if step.operands else "")
+
+    def _operands(self, name: str, operands: Sequence[Step]) -> list[Parts]:
+        """One constant may go bare: two would be Python's arithmetic and not Triton's."""
+        parts = [self.text.known[operand] for operand in operands]
+        if name in TAKE_LITERALS:
+            for at, operand in enumerate(operands):
+                if isinstance(operand.op, Constant):
+                    if literal := spell_literal(operand.op.value, operand.dtype):
+                        parts[at] = (literal,)
+                    break
+        return parts
+
     def _spell(self, step: Step) -> str:
         match step.op:
             case Map("random_bits") if shared := self._sharing_counters(step):
                 return shared
             case Map(name):
-                operands = [self.text.known[operand] for operand in step.operands]
+                operands = self._operands(name, step.operands)
                 return spell_map(name, operands, step.operands[-1].dtype, step.dtype)
             case Access():
                 return spell_load(step.dtype, *self.locate("in", step.op))
@@ -110,13 +140,6 @@ class StepWriter:
                 index, size, *inside = (self.text.known[operand][0] for operand in step.operands)
                 is_real = " & ".join(filter(None, [self.address.mask(step.axes), *inside]))
                 return f"in_range({index}, {size}, {is_real or True}, {step.origin!r})"
-            case Constant(value):
-                return spell_constant(value, step.dtype)
-            case Parameter(value):
-                key = step.op, step.dtype
-                return self.signature.number(key, "number", value, step.dtype, divisor=1)
-            case Input(position):
-                return self._scalar_input(position, step.dtype)
             case Linear():
                 return f"tl.cast({self.address.named(step.op)}, {type_name(step.dtype)})"
             case Inside(guards):
@@ -135,12 +158,14 @@ class StepWriter:
         lanes = self.address.lanes(self.nest.loops[-1])
         return f"random_bits({first}, {lanes}, {seed}, {offset}, {type_name(step.dtype)})"
 
-    def _scalar_input(self, position: int, dtype: torch.dtype) -> str:
-        real = ScalarPart(position, "real")
+    def _argument(self, op: Parameter | Input, dtype: torch.dtype) -> Parts:
+        if isinstance(op, Parameter):
+            return (self.signature.number((op, dtype), "number", op.value, dtype, divisor=1),)
+        real = ScalarPart(op.position, "real")
         if dtype == torch.bool:
-            return f"{self.signature.scalar(real, torch.int64)} != 0"
-        parts = [real, ScalarPart(position, "imag")] if dtype.is_complex else [real]
-        return ", ".join(self.signature.scalar(part, dtype) for part in parts)
+            return self.text.assign("flag", f"{self.signature.scalar(real, torch.int64)} != 0")
+        parts = [real, ScalarPart(op.position, "imag")] if dtype.is_complex else [real]
+        return tuple(self.signature.scalar(part, dtype) for part in parts)
 
     def locate(self, stem: str, access: Access) -> tuple[str, str, str, str]:
         """The pointer, the offset, the mask and the eviction policy; "" for those that it lacks."""
@@ -150,6 +175,11 @@ class StepWriter:
             at = f"tl.broadcast_to({at}, {[loop.tile for loop in self.nest.tiled]})"
         mask = self.address.mask(offset.axes, access.guards)
         return pointer, at, mask, self.evictions.get(access, "")
+
+
+def _constant(value: Number, dtype: torch.dtype) -> Parts:
+    parts = (value.real, value.imag) if dtype.is_complex else (value,)
+    return tuple(spell_constant(part, dtype.to_real()) for part in parts)
 
 
 def _same_in_each_row(body: Body, nest: Nest) -> set[Access]:

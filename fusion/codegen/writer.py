@@ -1,9 +1,10 @@
 """Collects indented lines, and remembers what is already computed in each scope."""
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
+from fusion.codegen.library import global_names
 from fusion.codegen.spellings import Parts
 
 Scope = dict[Hashable, Parts]
@@ -29,7 +30,8 @@ class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.known = _Scopes()
-        self._stems: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
+        self._taken = set(global_names())
         self._depth = 1
 
     def line(self, text: str) -> None:
@@ -37,11 +39,14 @@ class Writer:
 
     def assign(self, stem: str, text: str, suffixes: Sequence[str] = ("",)) -> Parts:
         """Names that no other block uses, so that Triton never merges two of them."""
-        name = f"{stem}{self._stems[stem]}"
-        names = tuple([name + suffix for suffix in suffixes])
-        self._stems[stem] += 1
-        self.update(names, text)
-        return names
+        while True:
+            count = self._counts[stem] = self._counts.get(stem, -1) + 1
+            name = f"{stem}_{count}" if count else stem
+            names = tuple([name + suffix for suffix in suffixes])
+            if self._taken.isdisjoint(names):
+                self._taken.update(names)
+                self.update(names, text)
+                return names
 
     def update(self, names: Parts, text: str) -> None:
         self.line(f"{', '.join(names)} = {text}")
