@@ -16,7 +16,7 @@ from python_tests.helpers import define, name_of
 # These give ints or bools, which have no gradient.
 DISCRETE = "eq ne lt le gt ge signbit gcd random_bits logical_right_shift"
 # Only passes that come after the derivation make these.
-LOWERED = "bitcast sort_key of_rank keyed_add div_zeros"
+LOWERED = "bitcast sort_key of_rank keyed_add div_zeros div_sparse to_float8_natively"
 
 
 def test_every_map_that_gives_floats_has_a_rule():

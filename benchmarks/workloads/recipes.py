@@ -154,6 +154,34 @@ def instance_norm(shape):
     )
 
 
+def frozen_batch_norm(shape):
+    """From running statistics, and with a ReLU."""
+
+    def normalised(lib, x, mean, var, weight, bias):
+        return lib.relu((x - mean) * (weight / lib.sqrt(abs(var) + EPSILON)) + bias)
+
+    def ours(ops, x, *channels):
+        channels = (ops.cast(each, float32) for each in channels)
+        return ops.cast(normalised(ops, x, *channels), x.dtype())
+
+    def theirs(x, *channels):
+        return normalised(torch, x, *map(_widened, channels)).to(x.dtype)
+
+    inputs = [(shape, bfloat16), *[((shape[1], 1, 1), bfloat16)] * 4]
+    name = "frozen batchnorm NHWC"
+    return _recipe(name, inputs, ours, theirs, memory_format=torch.channels_last)
+
+
+def bias_gelu(shape):
+    def ours(ops, x, bias):
+        return ops.cast(ops.gelu(x + bias, "tanh"), x.dtype())
+
+    def theirs(x, bias):
+        return F.gelu(x + bias, approximate="tanh")
+
+    return _recipe("bias gelu", [(shape, bfloat16), (shape[1:], bfloat16)], ours, theirs, learns=2)
+
+
 def modulated_norm(shape):
     """With a scale and a shift for each sequence, as in a diffusion transformer."""
 
@@ -257,6 +285,8 @@ RECIPES = [
     sigma_clipping((20, 1080, 1920), 0),
     *map(kl_divergence, [(64, 1000), (4096, 32000)]),
     *map(instance_norm, [(2, 32, 32, 32), (16, 128, 160, 160)]),
+    *map(frozen_batch_norm, [(2, 64, 28, 28), (96, 256, 56, 56)]),
+    *map(bias_gelu, [(128, 512), (16384, 3072)]),
     *map(modulated_norm, [(2, 64, 384), (32, 1024, 1152)]),
     lstm_cell(32, 256),
     lstm_cell(16384, 1024),

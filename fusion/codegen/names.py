@@ -9,8 +9,8 @@ import re
 from frontend.ir import InRange, Map
 from fusion.codegen.spellings import signature_type
 from fusion.schedule.body import Accumulate, Body, Inside, Numbering, Placed, Running, Step
-from fusion.schedule.code_size import instructions
 from fusion.schedule.indexing import Linear
+from fusion.schedule.instructions import instructions
 
 MAX_OPS_IN_NAME = 4
 
@@ -28,6 +28,8 @@ _OF_MAPS = {
     "of_rank": "selected",
     "random_bits": "random",
     "div_zeros": "div",
+    "div_sparse": "div",
+    "to_float8_natively": "float8",
 }
 _OF_OTHERS = {Linear: "index", Inside: "is_inside", InRange: "is_in_range"}
 _TYPE_SUFFIX = re.compile(r"(_(fp|bf|i|u)\d+(_\d+)?)?(_re)?$")

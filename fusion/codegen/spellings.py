@@ -47,11 +47,12 @@ class Spelling:
 
 
 _ALSO_COMPLEX = (
-    "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos asinh acosh atanh"
+    "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh asin acos asinh acosh atanh"
 )
 _ONLY_REAL = "erf erfc erfinv erfcinv lgamma nextafter"
 SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
+    "to_float8_natively": Spelling("to_float8_natively({0})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
     "sort_key": Spelling("sort_key({0})"),
     "of_rank": Spelling("of_rank(({all}))"),
@@ -75,6 +76,7 @@ SPELLINGS = {
         for name in _ALSO_COMPLEX.split()
     },
     **{name: Spelling(f"libdevice.{name}({{all}})") for name in _ONLY_REAL.split()},
+    "tanh": Spelling("hyperbolic_tangent({0})", complex="complex_tanh({all})"),
     "atan": Spelling("arctangent_of({0})", complex="complex_atan({all})"),
     "atan2": Spelling("arctangent({all})"),
     "signbit": Spelling("sign_bit({0})"),
@@ -87,6 +89,7 @@ SPELLINGS = {
     "asinh_fast": Spelling("fast_asinh({0})"),
     "sigmoid_fast": Spelling("fast_sigmoid({0})"),
     "div_zeros": Spelling("divide_zeros({all})"),
+    "div_sparse": Spelling("divide_sparse({all})"),
     "div_fast": Spelling("{0} / {1}"),
     "add": Spelling("{0} + {1}", bool="{0} | {1}"),
     "sub": Spelling("{0} - {1}"),

@@ -87,7 +87,7 @@ class StepWriter:
 
     def store(self, stores: Sequence[Store]) -> None:
         for store in stores:
-            value, dtype = self.value(store.value), store.access.buffer.dtype
+            value, dtype = self.value(store.value), store.access.dtype
             if not isinstance(store.value.op, Placed):
                 self.text.line(spell_store(dtype, value, *self.locate("out", store.access)))
                 continue
@@ -170,6 +170,8 @@ class StepWriter:
     def locate(self, stem: str, access: Access) -> tuple[str, str, str, str]:
         """The pointer, the offset, the mask and the eviction policy; "" for those that it lacks."""
         pointer, offset = self.signature.pointer(stem, access.buffer), access.offset
+        if access.lanes > 1:
+            pointer += f".to(tl.pointer_type({type_name(access.dtype)}))"
         at = self.address.named(offset) if offset != Linear() else ""
         if access in self._at_full_tile:
             at = f"tl.broadcast_to({at}, {[loop.tile for loop in self.nest.tiled]})"

@@ -5,16 +5,23 @@ from dataclasses import replace
 from frontend.builder import Builder
 from frontend.ir import Dims, Expand, Fold, Graph, Map, Node, Reduce, Reshape, Shape, rewrite
 
+LEAST_SHARED = 32  # elements in each result; not swept
+
 
 def nest_folds(graph: Graph) -> Graph:
-    """sum(softmax(x, 1)) becomes sum(sum(softmax(x, 1), 1)), which reads x once."""
+    """sum(softmax(x, 1)) becomes sum(sum(softmax(x, 1), 1)), which reads x once.
+
+    So does a sum beside another over fewer dims, as in the backward pass of an instance norm.
+    """
     if not any(isinstance(x.op, Reduce) and len(x.op.dims) > 1 for x in graph.nodes):
         return graph
     rows: dict[Node, tuple[Shape, Dims]] = {}  # of the latest fold that a node follows from
 
+    beside = {x.operands[0].shape: _long_dims(x) for x in _narrowest_last(graph)}
+
     def nested(node: Node) -> Node:
         if isinstance(node.op, Fold):
-            return _in_two_steps(node, rows)
+            return _in_two_steps(node, rows, beside)
         if isinstance(node.op, Map | Reshape | Expand):
             rows.update((node, rows[x]) for x in node.operands if x in rows)
         return node
@@ -22,13 +29,26 @@ def nest_folds(graph: Graph) -> Graph:
     return rewrite(graph, nested)
 
 
-def _in_two_steps(fold: Node, rows: dict[Node, tuple[Shape, Dims]]) -> Node:
+def _in_two_steps(
+    fold: Node, rows: dict[Node, tuple[Shape, Dims]], beside: dict[Shape, Dims]
+) -> Node:
     assert isinstance(fold.op, Fold)
     operand = fold.operands[0]
-    dims = {dim for dim in fold.op.dims if operand.shape[dim] > 1}
-    shape, inner = rows.get(operand, ((), ()))
-    if isinstance(fold.op, Reduce) and shape == operand.shape and set(inner) < dims:
+    dims = _long_dims(fold)
+    shape, inner = rows.get(operand) or (operand.shape, beside.get(operand.shape, dims))
+    if isinstance(fold.op, Reduce) and shape == operand.shape and {*inner} < {*dims}:
         partial = Builder(fold.origin).reduce(fold.op.combine, operand, inner)
         fold = replace(fold, operands=(partial,))
-    rows[fold] = operand.shape, tuple(sorted(dims))
+    rows[fold] = operand.shape, dims
     return fold
+
+
+def _narrowest_last(graph: Graph) -> list[Node]:
+    """The reductions that leave few enough results to store in passing."""
+    folds = (x for x in graph.nodes if isinstance(x.op, Reduce) and x.fold_length >= LEAST_SHARED)
+    return sorted(folds, key=lambda fold: -fold.fold_length)
+
+
+def _long_dims(fold: Node) -> Dims:
+    assert isinstance(fold.op, Fold)
+    return tuple(sorted(dim for dim in fold.op.dims if fold.operands[0].shape[dim] > 1))

@@ -27,6 +27,7 @@ from frontend.ir import (
     Reshape,
     Scan,
     Top,
+    Window,
     rewrite,
 )
 from fusion.schedule.body import identity
@@ -98,12 +99,20 @@ def _simplified_view(node: Node) -> Node:
             return replace(cast, operands=(source,), shape=node.shape)  # reshapes invite cuts
         case Reshape() | Expand(), (operand,) if operand.shape == node.shape:
             return operand
+        case Window(starts, steps), (operand,) if _is_in_place(node, starts) and {*steps} <= {1}:
+            return operand
+        case Pad(before), (operand, _) if _is_in_place(node, before):
+            return operand
         case Pad(), (operand, value) if not operand.numel:
             return replace(node, op=Expand(), operands=(value,))
         case Cat(), operands if node.numel:
             filled = tuple(operand for operand in operands if operand.numel)
             return replace(node, operands=filled) if len(filled) > 1 else filled[0]
     return node
+
+
+def _is_in_place(node: Node, moves: tuple[int, ...]) -> bool:
+    return node.shape == node.operands[0].shape and not any(moves)
 
 
 def median_of_nothing(dtype: torch.dtype) -> Number:

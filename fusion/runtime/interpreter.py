@@ -19,6 +19,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from frontend.arguments import check_index
+from frontend.dtypes import converted
 from frontend.torch_maps import TORCH_MAPS
 from fusion.codegen.signature import KernelCode
 from fusion.runtime.compiler import CACHED_KERNELS
@@ -67,6 +68,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
         module = load_module(code.source)
     module["libdevice"] = _Libdevice()
     module["inverse_root"] = module["libdevice"].rsqrt
+    module["to_float8_natively"] = _to_float8
     module["approximate"] = _approximate
     module["assert_in_range"] = _assert_in_range
     module["store_apart"] = _store_apart
@@ -113,6 +115,12 @@ def _approximate(x: Any, instruction: str) -> Any:
     functions = {"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal, "sqrt": np.sqrt}
     data = functions[instruction](x.handle.data)
     return _tensor(np.where(abs(data) < np.finfo(np.float32).tiny, 0, data), x.type)
+
+
+def _to_float8(x: Any) -> Any:
+    """The interpreter's own rounds ties away from zero."""
+    rounded = converted(torch.tensor(x.handle.data, device="cpu"), torch.float8_e4m3fn)
+    return _tensor(rounded.view(torch.uint8).numpy(), x.type.with_element_ty(tl.uint8))
 
 
 def _store_apart(pointer: Any, value: Any, mask: Any, *assembly: str) -> None:

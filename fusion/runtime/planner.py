@@ -23,6 +23,7 @@ from fusion.passes.library import return_views_of_results, store_library_operand
 from fusion.passes.nest_folds import nest_folds
 from fusion.passes.order import lower_order_statistics
 from fusion.passes.overwrites import lower_overwrites
+from fusion.passes.respell import respell
 from fusion.passes.simplify import share_equal_nodes, simplify
 from fusion.runtime.call import Call
 from fusion.runtime.collector import collector_paused
@@ -47,7 +48,7 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
     card = replace(card, shares_kernels=classes.is_small(call.graph))
     strides = {position: facts.strides for position, facts in call.tensors.items()}
     layouts = Layouts(strides)
-    graph, views = return_views_of_results(_lower(call, overlaps, layouts), layouts)
+    graph, views = return_views_of_results(_lower(call, overlaps, layouts, card), layouts)
     arguments = {
         position: Buffer(
             facts.dtype,
@@ -101,7 +102,7 @@ def _new_result(value: Node, graph: Graph, layouts: Layouts) -> Write:
     return Write(value, buffer)
 
 
-def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:
+def _lower(call: Call, overlaps: Overlaps, layouts: Layouts, card: Card) -> Graph:
     graph = decode_inputs(
         call.graph_for(overlaps),
         by_value=set(range(len(call.names))) - call.tensors.keys(),
@@ -115,7 +116,7 @@ def _lower(call: Call, overlaps: Overlaps, layouts: Layouts) -> Graph:
         graph = share_equal_nodes(lower_order_statistics(graph, layouts))
     if graph.has(LibraryCall):
         graph = share_equal_nodes(store_library_operands(graph, layouts))
-    return graph
+    return respell(graph, card.capability)
 
 
 def make_kernel(stage: Stage, overlaps: Overlaps, card: Card) -> Kernel:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from frontend.dtypes import Number, extremes
+from frontend.dtypes import SIGNED_OF_SIZE, Number, extremes
 from frontend.ir import Combine, Constant, Input, InRange, Manner, Map, Parameter, walk
 from fusion.schedule.indexing import (
     Axis,
@@ -16,6 +16,7 @@ from fusion.schedule.indexing import (
     Linear,
     Lookup,
     count_points,
+    divide,
     guards_of,
     lookups_of,
     offset_of,
@@ -36,10 +37,18 @@ class Access:
 
     buffer: Buffer
     index: Index
+    lanes: int = 1  # if more, it is the int that holds so many elements, among them that one
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        element = self.buffer.dtype
+        return element if self.lanes == 1 else SIGNED_OF_SIZE[self.lanes * element.itemsize]
 
     @cached_property
     def offset(self) -> Linear:
-        return offset_of(self.index, self.buffer.strides)
+        """In units of its dtype."""
+        offset = offset_of(self.index, self.buffer.strides)
+        return offset if self.lanes == 1 else divide(offset, self.lanes)[0]
 
     @cached_property
     def guards(self) -> tuple[Guard, ...]:
@@ -48,7 +57,7 @@ class Access:
 
     @cached_property
     def nbytes(self) -> int:
-        return min(count_points(self.offset.axes) * self.buffer.dtype.itemsize, self.buffer.nbytes)
+        return min(count_points(self.offset.axes) * self.dtype.itemsize, self.buffer.nbytes)
 
 
 @dataclass(frozen=True)

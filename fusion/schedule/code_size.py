@@ -2,34 +2,19 @@
 
 import math
 
-from frontend.ir import Map, Node
+from frontend.ir import Map
 from fusion.schedule.body import Running, Step
+from fusion.schedule.instructions import instructions
 from fusion.schedule.scheduler import Stage
 from fusion.schedule.tiles import WARP, blocks
 
 # With Triton 3.6, 10,000 lines of PTX take about 1 s, 50,000 take 15 s and 150,000 a minute.
 MAX_INSTRUCTIONS = 50_000
 
-# For each element, counted in PTX. An op that is not listed is taken to be as long as a sine.
-_SHORT = """cast bitcast sort_key where real imag complex conj neg abs ceil floor round trunc
-signbit copysign add sub mul fma minimum maximum eq ne lt le gt ge bitwise_not bitwise_and
-bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift logical_right_shift div_fast
-exp_fast"""
-_MEDIUM = "div div_zeros sqrt rsqrt exp exp2 log log2 tanh sigmoid sigmoid_fast random_bits"
-_REAL = dict.fromkeys(_SHORT.split(), 1) | dict.fromkeys(_MEDIUM.split(), 25) | {"lgamma": 300}
-_SINE = 100
-_COMPLEX_FACTOR = 3
 _OF_A_FOLD = {"rank": 2500, "top": 8000}  # by their time to compile
 _OF_A_SCAN = 700  # for each piece of a row
 # Triton visits the whole kernel for each load and store: 120 loads among 1,250 steps took it 31 s.
 _VISITS_AN_INSTRUCTION = 16
-
-
-def instructions(value: Node | Step) -> int:
-    if not isinstance(value.op, Map):
-        return 1
-    count = _REAL.get(value.op.name, _SINE)
-    return count * _COMPLEX_FACTOR if value.dtype.is_complex else count
 
 
 def _triton_ops(step: Step) -> int:

@@ -20,8 +20,9 @@ from frontend.ir import (
     View,
     Window,
 )
-from fusion.schedule.code_size import MAX_INSTRUCTIONS, instructions
+from fusion.schedule.code_size import MAX_INSTRUCTIONS
 from fusion.schedule.cost import is_cheaper_to_store
+from fusion.schedule.instructions import instructions
 from fusion.schedule.strided import view_base
 from fusion.schedule.visits import must_be_stored
 

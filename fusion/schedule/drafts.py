@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import islice
 
-from frontend.ir import Cat, Fold, LibraryCall, Node, Overwrite, Scatter, walk
+from frontend.ir import Cat, LibraryCall, Node, Overwrite, walk
 from fusion.schedule.cards import Card
 from fusion.schedule.clusters import SharedMemory
 from fusion.schedule.code_size import MAX_INSTRUCTIONS, code_size
@@ -16,6 +16,7 @@ from fusion.schedule.cost import LAUNCH, arithmetic, cost
 from fusion.schedule.layout import Buffer
 from fusion.schedule.scatters import scattered
 from fusion.schedule.scheduler import LibraryStage, Schedulable, prepare
+from fusion.schedule.seams import Seam
 from fusion.schedule.strided import Strided, as_strided, view_base
 from fusion.schedule.trace import Write, trace
 from fusion.schedule.views import cat_corners
@@ -62,11 +63,24 @@ def in_slices(write: Write) -> list[Write]:
     ]
 
 
+def in_pieces(write: Write, seams: Mapping[Node, Seam]) -> list[Write]:
+    seam = seams.get(write.value)
+    if not seam or write.buffer.argument is not None:
+        return [write]
+    return [replace(write, piece=(seam, turn)) for turn in range(seam.count)]
+
+
 class Drafts:
-    def __init__(self, inputs: Mapping[Node, Buffer], shared: SharedMemory, card: Card) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[Node, Buffer],
+        shared: SharedMemory,
+        seams: Mapping[Node, Seam],
+        card: Card,
+    ) -> None:
         self.groups: list[Group | LibraryStage] = []
         self.cuts: dict[Node, Buffer] = {}
-        self.inputs, self._card = inputs, card
+        self.inputs, self.seams, self._card = inputs, seams, card
         self._calls: dict[Hashable, int] = {}  # the place of each call of torch among the groups
         self._writes: defaultdict[int, list[Write]] = defaultdict(list)
         self._reserved = 0
@@ -94,7 +108,7 @@ class Drafts:
             copied = self.place(Write(node.operands[0], write.buffer))
             self._home[node] = self.place(scattered(write), first=copied + 1)
         else:
-            self._home[node] = self.place(write)
+            self._home[node] = max(self.place(piece) for piece in in_pieces(write, self.seams))
         self.cuts[node] = write.buffer
 
     def mark_stored(self, cut: Write, pieces: Sequence[Write]) -> None:
@@ -123,7 +137,7 @@ class Drafts:
         value = write.value
         homes, destinations = self._sources(value)
         earliest = max([first, self._last_reader[write.buffer.argument], *homes])
-        alike = self._by_size[_size(value)]
+        alike = self._by_size[write.size]
         later = (alike[at] for at in range(bisect(alike, earliest), len(alike)))
         roomy = (at for at in later if at not in self._full and self._has_room(at))
         offers = [earliest, *islice(roomy, MAX_OFFERS)] if earliest < len(self.groups) else []
@@ -169,7 +183,7 @@ class Drafts:
         self._writes[position] += writes
         self._position_of |= dict.fromkeys(writes, position)
         self._reserved -= len(writes)
-        for size in {size for w in writes for size in (_size(w.value), w.value.numel)}:
+        for size in {size for w in writes for size in (w.size, w.value.numel // w.share)}:
             alike = self._by_size[size]
             alike[bisect_left(alike, position) : bisect(alike, position)] = [position]
         for destination in read:
@@ -246,8 +260,3 @@ class Drafts:
 
     def _has_room(self, position: int) -> bool:
         return len(self._writes[position]) + max(self._reserved, 1) <= MAX_WRITES
-
-
-def _size(value: Node) -> int:
-    """Of the kernel that computes it."""
-    return value.operands[0].numel if isinstance(value.op, Fold | Scatter) else value.numel

@@ -19,6 +19,8 @@ from fusion.schedule.work import Work
 MAX_PIECES = 8
 MAX_REPEATED_STEPS = 1200
 LONG_BODY = 100  # steps; not swept. Such a loop needs registers for its terms more than for loads.
+# Instructions of a thread in one step of a loop. Longer steps spill, and take seconds to compile.
+LONG_STEP = 1200
 # For addresses and arithmetic. Layer norm of 16384x5120 bfloat16 on an H200 takes 89 µs with 24,
 # and 82 with 40.
 SPARE_REGISTERS = 32
@@ -28,9 +30,12 @@ def most_pieces(steps: int, wanted: int = MAX_PIECES) -> int:
     return clamp(MAX_REPEATED_STEPS // steps, 1, wanted)
 
 
-def _looped_pieces(work: Work, wanted: int) -> int:
+def _elements_a_step(work: Work, per_access: int, accesses: int) -> int:
+    """For a thread in a loop: those of so many accesses, or fewer where each takes long."""
     steps = work.looped_steps
-    return most_pieces(steps, min(wanted, 2) if steps > LONG_BODY else wanted)
+    pieces = most_pieces(steps, min(accesses, 2) if steps > LONG_BODY else accesses)
+    affordable = round_up(LONG_STEP // work.instructions + 1) // 2
+    return min(pieces * per_access, max(affordable, 4))
 
 
 def unit(work: Work, peels: bool) -> int:
@@ -53,10 +58,12 @@ def resident_rows(work: Work, lanes: int, warps: int, peels: bool = False, rows:
 
 def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> Tiles:
     """A program takes one row, and a thread makes so many accesses of 16 bytes in each step."""
-    pieces = _looped_pieces(work, accesses)
-    registers = _loop_registers(work, work.vector, pieces)
+    each = _elements_a_step(work, work.vector, accesses)
+    per_piece = min(each, work.vector)
+    pieces = each // per_piece
+    registers = _loop_registers(work, per_piece, pieces)
     warps = clamp(REGISTERS // WARP // registers, 1, warps)
-    tile = WARP * warps * work.vector
+    tile = WARP * warps * per_piece
     if work.sweeps > 1 and tile * pieces >= work.reduced:  # one step would hold the whole row
         pieces = max(blocks(work.reduced, tile) // 2, 1)
     return Tiles(1, tile, warps, pieces, peels=peels, registers=registers)
@@ -64,9 +71,11 @@ def looped_rows(work: Work, warps: int, accesses: int, peels: bool = False) -> T
 
 def columns(work: Work, width: int, warps: int, accesses: int) -> Tiles:
     """Threads lie `width` columns wide, and the rest of them below one another."""
-    length = max(WARP * warps * unit(work, False) // width, 1)
-    pieces = _looped_pieces(work, accesses)
-    registers = _loop_registers(work, unit(work, False), pieces)
+    per_piece = unit(work, False)
+    length = max(WARP * warps * per_piece // width, 1)
+    pieces = blocks(_elements_a_step(work, per_piece, accesses), per_piece)
+    is_full = per_piece * (work.states + work.hoisted + work.read_bytes // 2) > 64
+    registers = max(_loop_registers(work, per_piece, pieces), 128 * is_full)
     return Tiles(width, length, warps, pieces, registers=registers)
 
 

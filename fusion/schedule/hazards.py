@@ -74,7 +74,7 @@ def _is_safe(
         reader == position
         and overlaps[_pair(store, load)] == 0
         and load.offset == store.access.offset
-        and load.buffer.dtype.itemsize == store.access.buffer.dtype.itemsize
+        and load.dtype.itemsize == store.access.dtype.itemsize
         for reader, load in reads
         if reader >= position
     )

@@ -11,6 +11,7 @@ from fusion.schedule.classes import size_class
 from fusion.schedule.selections import selection_tiles
 from fusion.schedule.tiles import (
     LONGEST_RESIDENT,
+    MOST_HOISTED,
     ONE_PROGRAM,
     RESIDENT_WORDS,
     SMALL,
@@ -35,7 +36,7 @@ STEPS_WORTH_A_SPLIT = 4
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
 UNROLLED_REDUCTION = 16
-LONG_PIECE = 400  # steps of a thread. Eight such pieces spill, and take seconds to compile.
+WORTH_HOISTING = 32  # instructions for each element
 
 
 def choose_tiles(work: Work, card: Card) -> Tiles:
@@ -51,6 +52,8 @@ def choose_tiles(work: Work, card: Card) -> Tiles:
 def tiles_for_one_size(work: Work, card: Card) -> Tiles:
     if work.reduced == 1:
         return _transposed(work) if work.across > 1 else _pointwise(work)
+    if work.columns > 1 and not (work.states or work.scans or work.tickets):
+        return _elementwise_columns(work, card)
     if work.crossed:
         return _crossed(work, card)
     if work.selects:
@@ -65,6 +68,8 @@ def tiles_for_one_size(work: Work, card: Card) -> Tiles:
 def _pointwise(work: Work) -> Tiles:
     """One 16-byte access a thread, or two where a program would have too little in flight."""
     tile = 4 * WARP * max(work.vector, 4)
+    if work.kept <= SMALL // 4 and work.instructions >= 64:  # its time is that of one thread
+        return Tiles(4 * WARP)
     if work.kept <= 8 * SMALL:
         return Tiles(tile)
     if work.gathers:  # Neighbours share a row in L1. Of 8192x4096 float32: 138, against 179.
@@ -89,6 +94,17 @@ def _elementwise_rows(work: Work, card: Card) -> Tiles:
     steps = blocks(work.reduced, tile * pieces)
     each = clamp(work.kept * steps // (card.multiprocessors * WARPS_IN_FLIGHT), 1, 4)
     return Tiles(1, tile, 4, pieces, blocks(steps, each), work.can_peel)
+
+
+def suits_columns(work: Work) -> bool:
+    """For elementwise work, of which much is the same all down a column."""
+    is_large = work.kept * work.reduced > 2 * SMALL and min(work.columns, work.reduced) >= WARP
+    return is_large and work.is_aligned and work.hoisted * work.vector <= MOST_HOISTED
+
+
+def _elementwise_columns(work: Work, card: Card) -> Tiles:
+    tiles = families.columns(work, min(round_up(work.columns), 4 * WARP * work.vector), 4, 4)
+    return families.split_to_fill(work, tiles, card, 4)
 
 
 def _transposed(work: Work) -> Tiles:
@@ -229,15 +245,12 @@ def _columns(work: Work, card: Card) -> Tiles:
 def _looped_columns(work: Work, card: Card) -> Tiles:
     """Warps exchange a whole row of results: aminmax down 50x2000000 is 97 on one, 313 on eight."""
     unit, elements = families.unit(work, False), work.kept * work.reduced
-    # Gelu's backward pass and its column sums, of 16384x3072 bfloat16: 159 with 2 and 600 with 8.
-    accesses = 2 if work.branches else 8
     is_wide_and_odd = unit == 1 and work.columns >= 16 * WARP and elements > 2**22
     # Scan down 60000x1024 bfloat16: 102 with columns for each thread alone, 224 at best shared.
     is_wide_scan = work.scans and work.columns >= WARP and elements > SMALL
     if _has_many_columns(work, card) or (work.can_split and (is_wide_and_odd or is_wide_scan)):
         warps = 4 if work.can_split and not work.scans else 1
-        accesses = 2 if unit * work.looped_steps > LONG_PIECE else accesses
-        return _filled(work, families.columns(work, warps * WARP * unit, warps, accesses), card)
+        return _filled(work, families.columns(work, warps * WARP * unit, warps, 8), card)
     width = min(round_up(work.columns), LINE // work.itemsize)
     if elements <= SMALL or not work.can_split:
         # Time is latency here: many narrow programs, whose threads make few loads each.
@@ -248,13 +261,8 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
         )
         return _filled(work, families.columns(work, width, warps, 8), card)
     # Batch norm's backward pass from four tensors of 401408x256 bfloat16: 254 with 2, 284 with 8.
-    if work.read_bytes >= 4 * work.itemsize and not work.branches:
-        tiles = families.columns(work, width, 4, 2)
-        words = unit * (work.states + work.hoisted + work.read_bytes // 2)
-        return _filled(
-            work, replace(tiles, registers=max(tiles.registers, 128 * (words > 64))), card
-        )
     # Channels-last batch norm of 128x1024x14x14 bfloat16: 43.5, and 45 to 50 with other tiles.
+    accesses = 2 if work.read_bytes >= 4 * work.itemsize else 8
     return _filled(work, families.columns(work, width, 4, accesses), card)
 
 

@@ -10,9 +10,18 @@ from fusion.schedule.cards import Card
 from fusion.schedule.clusters import SharedMemory, clusters
 from fusion.schedule.cost import LAUNCH, least_cost
 from fusion.schedule.cuts import cut_points
-from fusion.schedule.drafts import COST_MARGIN, MAX_WRITES, Drafts, Group, group_of, in_slices
+from fusion.schedule.drafts import (
+    COST_MARGIN,
+    MAX_WRITES,
+    Drafts,
+    Group,
+    group_of,
+    in_pieces,
+    in_slices,
+)
 from fusion.schedule.layout import Buffer, Layouts
 from fusion.schedule.scheduler import LibraryStage, Schedulable, prepare
+from fusion.schedule.seams import find_seams
 from fusion.schedule.trace import Write
 from fusion.schedule.visits import MAX_STEPS, must_be_stored
 
@@ -37,15 +46,17 @@ def partition(
     """In launch order: the whole graph, unless it does not fit one kernel or cuts are cheaper."""
     if not writes:
         return []
-    sliced = [piece for write in writes for piece in in_slices(write)]
-    ways = [writes, sliced] if len(sliced) > len(writes) else [writes]
+    seams = find_seams(walk(write.value for write in writes))
+    sliced = [each for write in writes for each in in_slices(write)]
+    pieces = [each for write in sliced for each in in_pieces(write, seams)]
+    ways = {len(way): way for way in (writes, sliced, pieces)}.values()
     wholes = [g for way in ways if isinstance(g := group_of(way, inputs.get, card), Group)]
     whole = min(wholes[::-1], key=lambda group: group.cost, default=None)
     if whole:  # Cuts add a launch, and finding them takes longer than all else.
         least = least_cost(whole.content.body, card) + LAUNCH * len(whole.content.default_stages)
         if whole.cost <= COST_MARGIN * least:
             return [whole]
-    groups = _greedy(clusters(sliced, inputs, shared), Drafts(inputs, shared, card), layouts)
+    groups = _greedy(clusters(sliced, inputs, shared), Drafts(inputs, shared, seams, card), layouts)
     is_better = whole and whole.cost <= COST_MARGIN * sum(
         g.cost for g in groups if isinstance(g, Group)
     )
@@ -107,7 +118,8 @@ def _place(placement: _Placement, drafts: Drafts) -> None:
     if placement.cluster:
         drafts.reserve(placement.cluster)
     if not placement.is_cut:
-        drafts.place(placement.write)
+        for piece in in_pieces(placement.write, drafts.seams):
+            drafts.place(piece)
     elif isinstance(placement.write.value.op, Cat) and must_be_stored(placement.write.value):
         slices = in_slices(placement.write)
         _place_all(map(_Placement, slices), drafts, len(slices) > MANY_WRITES)

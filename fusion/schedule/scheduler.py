@@ -8,7 +8,8 @@ from frontend.ir import InRange, LibraryCall
 from fusion.schedule import heuristics
 from fusion.schedule.body import Body, lookups_in
 from fusion.schedule.cards import Card
-from fusion.schedule.indexing import Axis, count_points
+from fusion.schedule.hoisting import in_loops
+from fusion.schedule.indexing import count_points
 from fusion.schedule.layout import VECTOR_BYTES, Buffer, count_distinct
 from fusion.schedule.nest import Loop, Nest, Role
 from fusion.schedule.online import fold_online
@@ -23,7 +24,7 @@ from fusion.schedule.split import (
 from fusion.schedule.strided import Strided
 from fusion.schedule.tiles import Reach, Tiles, blocks, fitted, overflow, round_up
 from fusion.schedule.visits import Refusal
-from fusion.schedule.work import Work, inner_run, streams_of
+from fusion.schedule.work import Work, streams_of
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if body.ranked and not any(fold.kind == "top" for fold in body.folds):
         return Refusal("a slice of a cat leaves a sort unused")
     if not body.sweeps:  # or a fold
-        body = _in_rows(replace(body, reduced=()))
+        body = in_loops(replace(body, reduced=()))
     if body.tickets and body.scans:
         return Refusal("a scan needs a row in order, and its copy does not keep that")
     if body.ranked and not _is_tail_last(body):
@@ -135,25 +136,6 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if limited and work.crossed and work.kept <= card.multiprocessors and work.reduced >= 1024:
         return Refusal(f"partial results for the columns would outweigh these {work.kept} rows")
     return Schedulable(body, online, work, card)
-
-
-def _in_rows(body: Body) -> Body:
-    """Elementwise work as rows, where a flat loop would keep fetching what holds for a whole row.
-
-    It does so for each vector, and for each element if vectors straddle rows of an odd length.
-    """
-    streams = streams_of(body)
-    per_row = [s for s in body.steps if s.axes and s.axes.isdisjoint(streams.order[-1:])]
-    outer = frozenset[Axis]().union(*(step.axes for step in per_row))
-    scatters = any(store.access.offset.lookups for store in body.stores)
-    if not outer or streams.across or scatters:
-        return body
-    row = inner_run(streams.order, set(streams.order) - outer)
-    rows = replace(body, kept=streams.order[: -len(row)], reduced=row)
-    length, is_odd = count_points(row), streams_of(rows).can_peel
-    return (
-        rows if heuristics.suits_rows(length, is_odd, len(per_row), len(streams.accesses)) else body
-    )
 
 
 def _only_backs_up(body: Body) -> bool:
@@ -214,8 +196,8 @@ def _split(body: Body, tiles: Tiles) -> Iterable[tuple[Body, bool]]:
 def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
     streams = streams_of(body)
     if streams.across:
-        rest = tuple(axis for axis in streams.order if axis != streams.across)
-        across = Loop("y", (streams.across,), tiles.reduced, Role.GRID)
+        rest = tuple(axis for axis in streams.order if axis not in streams.across)
+        across = Loop("y", streams.across, tiles.reduced, Role.GRID)
         loops = [across, Loop("x", rest, tiles.kept, Role.GRID)]
     else:
         rows = Loop("x", streams.kept, tiles.kept, Role.LOOPED if body.crossed else Role.GRID)
@@ -229,7 +211,7 @@ def _nest(body: Body, tiles: Tiles, role: Role) -> Nest:
         divisors = (1,)
     elif tiles.reach and len(body.reduced) == 1 and not tiles.defers:
         # Odd rows are tiled for narrow accesses or peeled, and gain little by lesser divisors.
-        divisors = (1, VECTOR_BYTES // streams.widest.buffer.dtype.itemsize, streams.vector)
+        divisors = (1, VECTOR_BYTES // streams.widest.dtype.itemsize, streams.vector)
     return Nest(
         tuple(loop for loop in loops if loop.axes),
         tiles.warps,

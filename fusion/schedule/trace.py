@@ -47,8 +47,10 @@ from fusion.schedule.body import (
     make_step,
 )
 from fusion.schedule.domains import common_domain
-from fusion.schedule.indexing import Index, axes_of, guards_of, lookups_of, row_major
+from fusion.schedule.indexing import ZERO, Index, axes_of, guards_of, lookups_of, row_major
 from fusion.schedule.layout import Buffer
+from fusion.schedule.packing import packed
+from fusion.schedule.seams import Seam
 from fusion.schedule.views import choice_guards, looked_up, shifted
 from fusion.schedule.visits import BufferOf, Refusal, Visit, visit_backward
 
@@ -60,11 +62,23 @@ class Write:
     value: Node
     buffer: Buffer
     corner: Shape | None = None  # where it starts, if it fills only a slice of the buffer
+    piece: tuple[Seam, int] | None = None  # if it takes only one piece of its value: which
+
+    @property
+    def size(self) -> int:
+        """Of the kernel that computes it."""
+        value = self.value
+        whole = value.operands[0] if isinstance(value.op, Fold | Scatter) else value
+        return whole.numel // self.share
+
+    @property
+    def share(self) -> int:
+        return self.piece[0].count if self.piece else 1
 
 
 def trace(writes: Sequence[Write], buffer_of: BufferOf, limited: bool = True) -> Body | Refusal:
     axes = Axes()
-    roots = [(w.value, tuple(map(axes.new, _written_from(w.value).shape))) for w in writes]
+    roots = [(write.value, _root(write, axes)) for write in writes]
     visits = visit_backward(roots, axes, buffer_of, limited)
     if isinstance(visits, Refusal):
         return visits
@@ -80,15 +94,23 @@ def trace(writes: Sequence[Write], buffer_of: BufferOf, limited: bool = True) ->
             index = looked_up(index, node.op.dim, node.operands[1], size, axes)
         stores.append(Store(steps.at(node, root), Access(write.buffer, index)))
     kept, reduced, ranked = map(axes.current, (domain.kept, domain.reduced, domain.ranked))
-    body = Body(tuple(stores), kept, reduced, ranked=ranked)
+    body = packed(Body(tuple(stores), kept, reduced, ranked=ranked))
     if limited and len(body.accesses) > MAX_ACCESSES:
         return Refusal(f"a kernel has at most {MAX_ACCESSES} loads and stores", is_full=True)
     return body
 
 
-def _written_from(node: Node) -> Node:
-    """A scatter runs over its source."""
-    return node.operands[0] if isinstance(node.op, Scatter) else node
+def _root(write: Write, axes: Axes) -> Index:
+    """Of the elements that it writes. A scatter runs over its source."""
+    node = write.value
+    shape = (node.operands[0] if isinstance(node.op, Scatter) else node).shape
+    if not write.piece:
+        return tuple(map(axes.new, shape))
+    (dim, count, run), turn = write.piece
+    sizes = shape[dim] // (count * run), count, run
+    before = [*map(axes.new, shape[:dim])]
+    along = row_major([axes.new(sizes[0]), ZERO + turn, axes.new(run)], sizes)
+    return *before, along, *map(axes.new, shape[dim + 1 :])
 
 
 class _Steps:
@@ -106,7 +128,7 @@ class _Steps:
                 self._visits[visit.node, alias] = first
         distinct = dict.fromkeys(self._visits.values())
         for visit in distinct:
-            places = [*zip(visit.node.operands, visit.operand_indices, strict=False)]
+            places = [(visit.node.operands[at], x) for at, x in visit.operand_indices.items()]
             if axes.looked_up:
                 places += [(axes.looked_up[each.id], each.at) for each in lookups_of(visit.index)]
             visit.operands = tuple(map(self._visits.__getitem__, places))
@@ -130,7 +152,7 @@ class _Steps:
 
     def _computed(self, visit: Visit) -> Step:
         node, index, origin = visit.node, visit.index, visit.node.origin
-        operands = [self._steps[operand] for operand in visit.operands[: len(node.operands)]]
+        operands = [self._steps[x] for x in visit.operands[: len(visit.operand_indices)]]
         match node.op:
             case Map() | Constant() | Parameter() | Input():
                 return self._make(node.op, node.dtype, *operands, origin=origin)
@@ -140,8 +162,8 @@ class _Steps:
                 return self._indexed(row_major(index, node.shape), node.dtype)
             case Pad() | Cat():
                 chosen = operands[-1]
-                for operand, guards in zip(operands, choice_guards(node, index), strict=False):
-                    if not guards:
+                for operand, at in zip(operands[:-1], visit.operand_indices, strict=False):
+                    if not (guards := choice_guards(node, index, at)):
                         return operand
                     choice = self._indexed(Inside(guards), torch.bool), operand, chosen
                     chosen = self._make(Map("where"), node.dtype, *choice, origin=origin)

@@ -7,10 +7,13 @@ from fusion.schedule.axes import Axes
 from fusion.schedule.indexing import ZERO, Guard, Index, divide, guards_of, offset_of, row_major
 
 
-def operand_indices(node: Node, index: Index, axes: Axes) -> list[Index]:
-    """Under a pad or a cat an index can leave its operand. A fold runs over new axes."""
+def operand_indices(node: Node, index: Index, axes: Axes) -> dict[int, Index]:
+    """By the operand's position. A fold runs over new axes.
+
+    Under a pad or a cat an index can leave its operand. One that it never enters is left out.
+    """
     if not node.operands:
-        return []
+        return {}
     shape = node.operands[0].shape
     match node.op:
         case Map():
@@ -22,18 +25,15 @@ def operand_indices(node: Node, index: Index, axes: Axes) -> list[Index]:
         case Window(starts, steps):
             moves = zip(index, starts, steps, strict=True)
             index = tuple(offset_of([at], [step]) + start for at, start, step in moves)
-        case Pad(before):
-            index = shifted(index, [-width for width in before])
-        case Cat():
-            places = zip(node.operands, cat_corners(node), strict=True)
-            return [_broadcast(shifted(index, [-n for n in corner]), x) for x, corner in places]
+        case Pad() | Cat():
+            return _taken_operands(node, index)
         case Gather(dim):
             x, positions = node.operands
             at = _broadcast(index, positions)
-            return [_broadcast(looked_up(index, dim, positions, shape[dim], axes), x), at]
+            return {0: _broadcast(looked_up(index, dim, positions, shape[dim], axes), x), 1: at}
         case Fold(dims):
             index = tuple(axes.new(n) if dim in dims else index[dim] for dim, n in enumerate(shape))
-    return [_broadcast(index, operand) for operand in node.operands]
+    return {at: _broadcast(index, operand) for at, operand in enumerate(node.operands)}
 
 
 def looked_up(index: Index, dim: int, positions: Node, size: int, axes: Axes) -> Index:
@@ -42,15 +42,29 @@ def looked_up(index: Index, dim: int, positions: Node, size: int, axes: Axes) ->
     return (*index[:dim], at, *index[dim + 1 :])
 
 
-def choice_guards(node: Node, index: Index) -> list[tuple[Guard, ...]]:
-    """For a pad or a cat: where each operand but the last is the one to take."""
-    if isinstance(node.op, Pad):
-        moved = shifted(index, [-width for width in node.op.before])
-        return [guards_of(zip(moved, node.operands[0].shape, strict=True))]
-    assert isinstance(node.op, Cat)
-    dim = node.op.dim
-    places = zip(node.operands[:-1], cat_corners(node), strict=False)
-    return [guards_of([(index[dim] + -corner[dim], x.shape[dim])]) for x, corner in places]
+def choice_guards(node: Node, index: Index, position: int) -> tuple[Guard, ...]:
+    """Where a pad or a cat takes this operand."""
+    coordinates = [*zip(_moved(node, index)[position], node.operands[position].shape, strict=True)]
+    return guards_of([coordinates[node.op.dim]] if isinstance(node.op, Cat) else coordinates)
+
+
+def _taken_operands(node: Node, index: Index) -> dict[int, Index]:
+    """With the last one wherever an index may leave all others, as it then stands in."""
+    taken = {}
+    *moved, last = _moved(node, index)
+    for position, (inner, x) in enumerate(zip(moved, node.operands, strict=False)):
+        guards = choice_guards(node, index, position)
+        if all(at.bounds[1] >= 0 and at.bounds[0] < size for at, size in guards):
+            taken[position] = _broadcast(inner, x)
+        if not guards:
+            return taken
+    return taken | {len(moved): _broadcast(last, node.operands[-1])}
+
+
+def _moved(node: Node, index: Index) -> list[Index]:
+    """For each operand of a pad or a cat."""
+    corners = [node.op.before] * 2 if isinstance(node.op, Pad) else cat_corners(node)
+    return [shifted(index, [-at for at in corner]) for corner in corners]
 
 
 def cat_corners(node: Node) -> list[Shape]:

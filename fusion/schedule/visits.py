@@ -34,7 +34,7 @@ class Refusal:
 class Visit:
     node: Node
     index: Index
-    operand_indices: list[Index]  # none for a load
+    operand_indices: dict[int, Index]  # by position; none for a load
     aliases: list[Index]  # all that were joined into `index`
     operands: tuple["Visit", ...] = ()  # once linked: those above, then those of its lookups
 
@@ -49,17 +49,19 @@ def visit_backward(
         wanted[node][root] = None
     visits: list[Visit] = []
     for node in reversed(walk((node for node, _ in roots), buffer_of)):
+        if node not in wanted:  # under an operand of a cat that no index enters
+            continue
         is_loaded, distinct = bool(buffer_of(node)), _merged(list(wanted.pop(node)), axes)
         if limited and (reason := _excess(node, list(distinct), len(visits), is_loaded)):
             return Refusal(reason, is_full=len(visits) > MAX_STEPS)
         if not is_loaded and (reason := _needs_memory(node, buffer_of)):
             return Refusal(reason)
         for index, aliases in distinct.items():
-            indices = [] if is_loaded else operand_indices(node, index, axes)
+            indices = {} if is_loaded else operand_indices(node, index, axes)
             if indices and isinstance(node.op, Fold):
                 axes.keep_apart(axes_of(index + indices[0]))
-            for operand, operand_index in zip(node.operands, indices, strict=False):
-                wanted[operand][operand_index] = None
+            for position, operand_index in indices.items():
+                wanted[node.operands[position]][operand_index] = None
             visits.append(Visit(node, index, indices, aliases))
     return visits[::-1]
 

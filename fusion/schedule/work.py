@@ -8,13 +8,14 @@ from itertools import takewhile
 from frontend.ir import Map
 from fusion.schedule.body import Access, Body, Step, Sweep, state_dtypes
 from fusion.schedule.indexing import Axis, Linear, count_points
+from fusion.schedule.instructions import instructions
 from fusion.schedule.layout import VECTOR_BYTES, dense_strides, memory_order
 
 # Alone on an H200, these take their float32 or complex64 operands slower than memory brings them.
 _LONG = "pow erfc erfcinv lgamma asinh acosh atanh expm1 log log2 log10 log1p"
 _LONG_FUNCTIONS = frozenset(map(Map, _LONG.split()))
-_BRANCHING = _LONG_FUNCTIONS | {Map("tanh"), Map("erf")}
 _BITCAST = Map("bitcast")
+FEW_CHANNELS = 8  # which a transposing tile takes whole, and alone
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Work:
     looks_up: bool = False  # where to load from
     gathers: bool = False  # each element from a place of its own
     has_long_function: bool = False
-    branches: bool = False  # in a function of each element
+    instructions: int = 1  # for each element, in the longest sweep
     hoisted: int = 0  # registers for the values of a row or column that a sweep's elements use
     scans: bool = False
     crossed: bool = False
@@ -86,7 +87,7 @@ class Streams:
 
     @cached_property
     def widest(self) -> Access:
-        return max(self.accesses, key=lambda access: access.buffer.dtype.itemsize)
+        return max(self.accesses, key=lambda access: access.dtype.itemsize)
 
     @cached_property
     def run(self) -> int | None:
@@ -94,7 +95,7 @@ class Streams:
         several such stores 3.6 can fail to compile, so all accesses then take the same runs.
         """
         stores = (store.access for store in self.body.stores if store.access in self.accesses)
-        widths = [access.buffer.dtype.itemsize for access in stores]
+        widths = [access.dtype.itemsize for access in stores]
         is_mixed = len(widths) > 1 and max(widths) > self._narrowest
         return VECTOR_BYTES // max(widths) if is_mixed else None
 
@@ -105,7 +106,7 @@ class Streams:
 
     @cached_property
     def _narrowest(self) -> int:
-        return min(access.buffer.dtype.itemsize for access in self.accesses)
+        return min(access.dtype.itemsize for access in self.accesses)
 
     @cached_property
     def order(self) -> tuple[Axis, ...]:
@@ -136,10 +137,18 @@ class Streams:
         return run if len(run) < len(self.reduced) and not self.body.scans else ()
 
     @cached_property
-    def across(self) -> Axis | None:
-        """The innermost axis of an operand in another order."""
-        others = {_innermost(access) for access in self.accesses} - {*self.order[-1:]}
-        return None if self.reduced else min(filter(None, others), default=None)
+    def across(self) -> tuple[Axis, ...]:
+        """The axes along which an operand in another order is dense, outermost first."""
+        others = {at: x for x in self.accesses if (at := _innermost(x)) not in self.order[-1:]}
+        if self.reduced or not (inner := min(filter(None, others), default=None)):
+            return ()
+        if self.order[-1].extent <= FEW_CHANNELS and inner == self.order[-2]:
+            return self.order[:-1]
+        run, offset = [inner], others[inner].offset
+        for axis in sorted(self.order[:-1], key=offset.stride):
+            if offset.stride(axis) == offset.stride(run[0]) * run[0].extent:
+                run.insert(0, axis)
+        return tuple(run)
 
     @cached_property
     def is_aligned(self) -> bool:
@@ -160,7 +169,7 @@ class Streams:
     def _row_bytes(self, load: Access) -> int:
         axes = set(load.offset.axes)
         elements = 1 if axes.isdisjoint(self.reduced) else count_points(self.reduced)
-        return 0 if axes.isdisjoint(self.kept) else elements * load.buffer.dtype.itemsize
+        return 0 if axes.isdisjoint(self.kept) else elements * load.dtype.itemsize
 
     def work(self, online: Body) -> Work:
         """`online` is the body as looped rows compute it."""
@@ -171,14 +180,15 @@ class Streams:
         inner_columns = inner_run(outside, self.kept) + self.inner
         is_plain = not (selections or body.scans or body.crossed)
         maps = {step.op for step in body.steps if isinstance(step.op, Map)}
+        swept = [sweep.steps for sweep in online.sweeps] or [body.steps]
         return Work(
             kept=count_points(self.kept),
             reduced=count_points(self.reduced),
             columns=count_points(self.columns),
-            across=self.across.extent if self.across else 1,
+            across=count_points(self.across),
             vector=self.vector,
-            itemsize=max(selected, default=widest.buffer.dtype.itemsize),
-            read_bytes=sum(a.buffer.dtype.itemsize for a in {*self.accesses} & {*body.loads}),
+            itemsize=max(selected, default=widest.dtype.itemsize),
+            read_bytes=sum(a.dtype.itemsize for a in {*self.accesses} & {*body.loads}),
             row_bytes=sum(map(self._row_bytes, body.loads)),
             is_aligned=self.is_aligned,
             steps=len(body.steps),
@@ -195,8 +205,7 @@ class Streams:
             looks_up=any(access.offset.lookups for access in self.accesses),
             gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
             has_long_function=not _LONG_FUNCTIONS.isdisjoint(maps),
-            branches=not _BRANCHING.isdisjoint(maps)
-            and any(x.op in _BRANCHING and body.is_swept(x) for x in body.steps),
+            instructions=max(sum(map(instructions, steps)) for steps in swept),
             hoisted=max((_hoisted(online, sweep) for sweep in online.sweeps), default=0),
             scans=bool(body.scans),
             crossed=bool(body.crossed),
@@ -242,7 +251,7 @@ def _is_aligned(access: Access, inner: Sequence[Axis]) -> bool:
             run *= atom.extent
         else:
             starts.append(stride)
-    per_vector = VECTOR_BYTES // access.buffer.dtype.itemsize
+    per_vector = VECTOR_BYTES // access.dtype.itemsize
     is_on_boundary = not any(number % per_vector for number in [run, *starts])
     return is_on_boundary and access.buffer.alignment == VECTOR_BYTES
 

@@ -58,6 +58,13 @@ def divide_zeros(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def divide_sparse(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The same for zeros in `a` alone. What stands in for them overflows by no divisor but 0."""
+    ratio = divide(tl.where(a == 0, 2.0**-30, a), b)
+    return tl.where(a == 0, a * ratio, ratio)
+
+
+@triton.jit
 def square_root(x: tl.tensor) -> tl.tensor:
     if x.dtype == tl.float32:
         return tl.sqrt_rn(x)
@@ -74,12 +81,6 @@ def inverse_root(x: tl.tensor) -> tl.tensor:
         )
     else:
         return libdevice.rsqrt(x)
-
-
-@triton.jit
-def sigmoid(x: tl.tensor) -> tl.tensor:
-    one = tl.full([], 1.0, x.dtype)
-    return divide(one, one + libdevice.exp(x * -1.0))
 
 
 @triton.jit

@@ -43,6 +43,12 @@ def to_float8_e4m3fn(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def to_float8_natively(x: tl.tensor) -> tl.tensor:
+    """To e4m3fn. Not for e5m2, where the instruction saturates and torch overflows."""
+    return x.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
+
+
+@triton.jit
 def to_float8_e5m2(x: tl.tensor) -> tl.tensor:
     return float8_bits(x, 2, 15, 65536.0)  # whose bits are those of infinity
 

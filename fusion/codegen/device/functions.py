@@ -13,6 +13,34 @@ from fusion.codegen.device.fast import approximate, polynomial
 
 
 @triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    """A division's own steps, without its branch, which keeps elements from overlapping."""
+    below = 1 + libdevice.exp(x * -1.0)
+    if x.dtype == tl.float64:
+        return 1 / below
+    else:
+        quarter = 0.25 * below  # whose inverse is never subnormal
+        inverse = approximate(quarter, "rcp")
+        error = tl.minimum(tl.fma(quarter * -1.0, inverse, 1.0), 1.0)  # and not inf * 0
+        return 0.25 * tl.fma(inverse, error, inverse)
+
+
+@triton.jit
+def hyperbolic_tangent(x: tl.tensor) -> tl.tensor:
+    """Both ranges for each element, as neighbours would take both sides of a branch."""
+    if x.dtype == tl.float64:
+        return libdevice.tanh(x)
+    else:
+        size, square = tl.abs(x), x * x
+        tail = polynomial(
+            square, -0.00570498438, (0.020639085, -0.0537397145, 0.133314422, -0.333332819)
+        )
+        near = tl.fma(size * square, tail, size)
+        inverse = approximate(approximate(size * 2.8853900817779268, "ex2") + 1, "rcp")
+        return copy_sign(tl.where(size < 0.625, near, tl.fma(inverse, -2.0, 1.0)), x)
+
+
+@triton.jit
 def from_nearer_axis(tangent: tl.tensor, is_steep: tl.tensor) -> tl.tensor:
     """The angle in the first quadrant, whose tangent to that axis is at most 1."""
     square = tangent * tangent

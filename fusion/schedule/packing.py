@@ -1,0 +1,93 @@
+"""Reads and writes interleaved elements a word at a time.
+
+Triton makes each element of `x[..., ::2]` an access of its own. Pairs as ints lie dense in memory,
+and so take 16-byte accesses like any other tensor.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import torch
+
+from frontend.dtypes import SIGNED_OF_SIZE
+from frontend.ir import Constant, Map
+from fusion.schedule.body import Access, Body, Step, Store, make_step, rewrite_stores
+
+WIDEST_WORD = 8  # bytes
+
+
+def packed(body: Body) -> Body:
+    """Memory that is written in place is left as it is, where `hazards.py` can compare offsets."""
+    places = {access: place for access in body.accesses if (place := _in_a_word(access))}
+    if not places:
+        return body
+    written = {store.access.buffer for store in body.stores}
+    words: dict[Hashable, Step] = {}
+
+    def unpacked(step: Step, new: dict[Step, Step]) -> Step | None:
+        if not isinstance(step.op, Access) or step.op not in places or step.op.buffer in written:
+            return None
+        word, lane = places[step.op]
+        load = words.setdefault((word.buffer, word.offset), make_step(word, word.dtype))
+        part = _map("logical_right_shift", load, 8 * step.dtype.itemsize * lane) if lane else load
+        return _as(step.dtype, _to(SIGNED_OF_SIZE[step.dtype.itemsize], part))
+
+    stores = rewrite_stores(body.stores, unpacked)
+    return replace(body, stores=tuple(_packed_stores(stores, places)))
+
+
+def _packed_stores(
+    stores: Sequence[Store], places: dict[Access, tuple[Access, int]]
+) -> Iterator[Store]:
+    """Those that fill a word between them become one."""
+    sharing: defaultdict[Hashable, dict[int, Store]] = defaultdict(dict)
+    for store in stores:
+        if store.access in places and store.access.buffer.argument is None:
+            word, lane = places[store.access]
+            sharing[word.buffer, word.offset][lane] = store
+        else:
+            yield store
+    for lanes in sharing.values():
+        word, _ = places[lanes[min(lanes)].access]
+        if len(lanes) < word.lanes:
+            yield from lanes.values()
+            continue
+        parts = (_in_lane(store.value, lane, word.dtype) for lane, store in lanes.items())
+        yield Store(reduce(partial(_map, "bitwise_or"), parts), word)
+
+
+def _in_a_word(access: Access) -> tuple[Access, int] | None:
+    """The word that holds it and its place there, if its neighbours lie in the next words."""
+    buffer, offset = access.buffer, access.offset
+    lanes = min((abs(stride) for _, stride in offset.terms), default=0)
+    size = lanes * buffer.dtype.itemsize
+    if lanes not in (2, 4) or size > min(WIDEST_WORD, buffer.alignment):
+        return None
+    is_plain = not (access.guards or offset.lookups or buffer.dtype == torch.bool)
+    is_even = not any(stride % lanes for _, stride in offset.terms)
+    is_inside = offset.bounds[1] // lanes * lanes + lanes <= buffer.span
+    if not (is_plain and is_even and is_inside):
+        return None
+    return replace(access, lanes=lanes), offset.constant % lanes
+
+
+def _in_lane(value: Step, lane: int, word: torch.dtype) -> Step:
+    bits = 8 * value.dtype.itemsize
+    wide = _to(word, _as(SIGNED_OF_SIZE[value.dtype.itemsize], value))
+    low = _map("bitwise_and", wide, 2**bits - 1)
+    return _map("bitwise_left_shift", low, bits * lane) if lane else low
+
+
+def _map(name: str, left: Step, right: Step | int) -> Step:
+    other = right if isinstance(right, Step) else make_step(Constant(right), left.dtype)
+    return make_step(Map(name), left.dtype, left, other)
+
+
+def _to(dtype: torch.dtype, value: Step) -> Step:
+    return make_step(Map("cast"), dtype, value)
+
+
+def _as(dtype: torch.dtype, value: Step) -> Step:
+    return value if value.dtype == dtype else make_step(Map("bitcast"), dtype, value)
