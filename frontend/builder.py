@@ -28,14 +28,12 @@ from frontend.ir import (
     Scatter,
     Shape,
     Size,
-    Sized,
     Squeeze,
     Stored,
     Unsqueeze,
     Window,
 )
 from frontend.shapes import infer_shape, innermost, with_size
-from frontend.sized import resolve
 
 
 @dataclass(frozen=True)
@@ -55,10 +53,7 @@ class Builder:
         return self.leaf(Constant(value), dtype, shape)
 
     def apply(self, op: Primitive, *operands: Node, dtype: torch.dtype | None = None) -> Node:
-        """Unless a dtype is given, the result has the last operand's (`Sized`: the first's)."""
-        if isinstance(op, Sized):
-            _, shape = resolve(self.origin, op, operands, {})
-            return self.node(op, operands, dtype or operands[0].dtype, shape)
+        """Unless a dtype is given, the result has the last operand's."""
         shape = infer_shape(self.origin, op, [operand.shape for operand in operands])
         return self.node(op, operands, dtype or operands[-1].dtype, shape)
 
@@ -79,6 +74,13 @@ class Builder:
 
     def is_nan(self, node: Node) -> Node:
         return self.compare("ne", node, node)
+
+    def is_same(self, a: Node, b: Node) -> Node:
+        """Equal, or both NaN."""
+        if not a.dtype.is_floating_point:
+            return self.compare("eq", a, b)
+        both_nan = self.map("bitwise_and", self.is_nan(a), self.is_nan(b))
+        return self.map("bitwise_or", self.compare("eq", a, b), both_nan)
 
     def squeeze(self, node: Node, dims: Dims) -> Node:
         return self.apply(Squeeze(dims), node) if dims else node

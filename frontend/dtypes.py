@@ -45,6 +45,11 @@ class Kind(IntEnum):
         return self.name.lower()
 
 
+ANY = frozenset(Kind)
+REAL = ANY - {Kind.COMPLEX}
+FLOATS = frozenset({Kind.FLOAT})
+NUMBERS = ANY - {Kind.BOOL}
+
 DATA_TYPES = {
     torch.bool: DataType.Bool,
     torch.uint8: DataType.UInt8,

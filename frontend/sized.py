@@ -8,7 +8,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from frontend.arguments import INT64, check_index
+from frontend.builder import Builder
 from frontend.dtypes import Number
 from frontend.errors import FusionError
 from frontend.ir import (
@@ -133,6 +136,17 @@ class TopOf(Sized):
 @dataclass(frozen=True)
 class Fraction(Sized):
     """The operand as it is. Takes it again, to check that it is from 0 to 1."""
+
+
+class SizedBuilder(Builder):
+    """For graphs that are not bound yet."""
+
+    def apply(self, op: Primitive, *operands: Node, dtype: torch.dtype | None = None) -> Node:
+        """Unless a dtype is given, the result of a `Sized` has the first operand's."""
+        if not isinstance(op, Sized):
+            return super().apply(op, *operands, dtype=dtype)
+        _, shape = resolve(self.origin, op, operands, {})
+        return self.node(op, operands, dtype or operands[0].dtype, shape)
 
 
 def resolve(

@@ -1,4 +1,4 @@
-"""What each elementwise primitive means, in torch: its function of that name, or one below."""
+"""Evaluates elementwise primitives in torch, and corrects it where we mean something else."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from torch import Tensor
 from frontend.dtypes import WIDEST, Number, converted, kind_of
 from frontend.ir import Map, Node
 from frontend.philox import random_bits
+from frontend.pointwise.table import POINTWISE
 
 Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Tensor, Tensor], Tensor]
@@ -23,8 +24,11 @@ def apply_map(node: Node, operands: Sequence[Tensor]) -> Tensor:
     if node.op.name == "random_bits":
         index, seed, offset = operands
         return random_bits(index, seed, offset, node.dtype)
-    function: Callable[..., Tensor] = TORCH_MAPS.get(node.op.name) or getattr(torch, node.op.name)
-    return function(*operands)
+    return torch_function(node.op.name)(*operands)
+
+
+def torch_function(name: str) -> Callable[..., Tensor]:
+    return _TORCH_MAPS.get(name) or getattr(torch, name)
 
 
 def filled(node: Node, value: Number, device: torch.device) -> Tensor:
@@ -118,18 +122,6 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
     return torch.where(exponent == 0, 1, power)
 
 
-def _logical_right_shift(x: Tensor, count: Tensor) -> Tensor:
-    if not x.dtype.is_signed:
-        return x >> count
-    without_sign = (x >> 1) & torch.iinfo(x.dtype).max
-    return torch.where(count == 0, x, without_sign >> (count - 1))
-
-
-def _erfcinv(x: Tensor) -> Tensor:
-    """`erfinv(1 - x)` would lose a small x."""
-    return (0 - torch.special.ndtri(x.double() / 2) * 0.5**0.5).to(x.dtype)
-
-
 def _if_complex(correction: Unary, of_reals: Unary) -> Unary:
     return lambda x: correction(x) if x.is_complex() else of_reals(x)
 
@@ -183,7 +175,8 @@ def _sigmoid(z: Tensor) -> Tensor:
     return torch.complex(real, tanh.imag / 2)
 
 
-TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
+_TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
+    **{name: row.in_torch for name, row in POINTWISE.items() if row.in_torch},
     "set": lambda x: x,
     "conj": torch.conj_physical,
     "neg": lambda x: torch.complex(-x.real, -x.imag) if x.is_complex() else -x,
@@ -202,8 +195,6 @@ TORCH_MAPS: dict[str, Callable[..., Tensor]] = {
     "pow": _power,
     "minimum": _pairwise("minimum"),
     "maximum": _pairwise("maximum"),
-    "logical_right_shift": _logical_right_shift,
-    "erfcinv": _erfcinv,
     "gcd": lambda a, b: torch.gcd(a, b).abs(),  # which beside the most negative int may be negative
     "acos": _if_complex(_acos, torch.acos),
     "exp2": _if_complex(_exp2, torch.exp2),

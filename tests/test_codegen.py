@@ -6,20 +6,14 @@ import pytest
 import torch
 
 from benchmarks.workloads import norms
-from frontend.ops.maths import MathOps
-from frontend.ops.pointwise import PointwiseOps
-from frontend.ops.table import Pointwise
+from frontend.pointwise.table import POINTWISE
 from fusion.codegen.library import complete_source
 from fusion.codegen.spellings import SPELLINGS
 from tests.helpers import centre, meta, only_kernel, plan_of
 
 
 def test_every_row_of_the_table_has_a_spelling():
-    members = (vars(PointwiseOps) | vars(MathOps)).items()
-    rows = {name: row for name, row in members if isinstance(row, Pointwise)}
-    plain = {
-        row.primitive or name for name, row in rows.items() if row.composed is Pointwise.composed
-    }
+    plain = {row.primitive or name for name, row in POINTWISE.items() if not row.composed}
     assert {"mul", "exp"} < plain <= SPELLINGS.keys()
 
 

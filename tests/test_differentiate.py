@@ -6,23 +6,28 @@ from torch import bfloat16, float32
 
 from benchmarks.workloads import norms
 from frontend.builder import Builder
+from frontend.dtypes import Kind
 from frontend.errors import FusionError
 from frontend.ir import Graph, Input, Map, Output
+from frontend.pointwise.table import POINTWISE
 from fusion.codegen.spellings import SPELLINGS
 from fusion.passes.differentiate import differentiate
 from fusion.passes.differentiate.maps import MAP_RULES
 from python_tests.helpers import define, name_of
 
-# These give ints or bools, which have no gradient.
-DISCRETE = "eq ne lt le gt ge signbit gcd random_bits logical_right_shift"
-# Only passes that come after the derivation make these.
-LOWERED = "bitcast sort_key of_rank keyed_add div_zeros"
+# These have no row. One gives ints, and only passes that come after the derivation make the rest.
+EXEMPT = "random_bits bitcast sort_key of_rank keyed_add div_zeros"
+
+
+def gives_floats(row):
+    return Kind.FLOAT in row.accepts and row.result(float32).is_floating_point
 
 
 def test_every_map_that_gives_floats_has_a_rule():
-    exempt = {*DISCRETE.split(), *LOWERED.split()}
-    exempt |= {name for name in SPELLINGS if name.startswith("bitwise") or name.endswith("_fast")}
+    exempt = {name for name, row in POINTWISE.items() if not gives_floats(row)}
+    exempt |= {*EXEMPT.split(), *(name for name in SPELLINGS if name.endswith("_fast"))}
     assert MAP_RULES.keys() == SPELLINGS.keys() - exempt | {"set"}
+    assert all(len(row.derivative) in (0, row.arity) for row in POINTWISE.values())
 
 
 def test_a_map_without_a_rule_is_refused():

@@ -7,18 +7,16 @@ import torch
 
 from frontend.arguments import NumberLike, as_number, kind_of_number
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, WIDEST, Kind, kind_of, optional_dtype
+from frontend.dtypes import DATA_TYPES, REAL, WIDEST, Kind, kind_of, optional_dtype
 from frontend.errors import FusionError
 from frontend.ir import Constant, Node
+from frontend.sized import SizedBuilder
 from frontend.transcript import Transcript, located
 from frontend.values import TensorView, Val
 
 if TYPE_CHECKING:
     from frontend.ops import Ops
 
-ANY = frozenset(Kind)
-REAL = ANY - {Kind.COMPLEX}
-FLOATS = frozenset({Kind.FLOAT})
 TAKE_UINT64 = ("add_output", "set", "size", "shape", "sdpfa_bwd")
 MAX_STATEMENTS = 50_000
 MAX_RANK = 64  # as in NumPy, and in most ops of torch
@@ -36,7 +34,7 @@ class OpFamily:
         if not self._is_recording:
             raise FusionError(f"{op}: a definition records only inside its `with` block")
         self._check_room(op, 1)
-        return Builder(op, len(self._transcript.statements))
+        return SizedBuilder(op, len(self._transcript.statements))
 
     def _check_room(self, op: str, count: int) -> None:
         if (total := len(self._transcript.statements) + count) > MAX_STATEMENTS:

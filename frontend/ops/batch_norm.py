@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from frontend.arguments import as_flag
 from frontend.builder import Builder
-from frontend.dtypes import arithmetic_dtype, kind_of
+from frontend.dtypes import FLOATS, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
 from frontend.ir import Input, Map, Node
-from frontend.ops.base import FLOATS, OpFamily, check_kind, check_rank
+from frontend.ops.base import OpFamily, check_kind, check_rank
 from frontend.ops.moments import mean_and_squares
 from frontend.sized import EndsIn
 from frontend.values import Operand, TensorView

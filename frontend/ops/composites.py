@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import DataType, Kind, arithmetic_dtype, kind_of, optional_dtype
+from frontend.dtypes import FLOATS, DataType, Kind, arithmetic_dtype, kind_of, optional_dtype
 from frontend.errors import FusionError
 from frontend.ir import Dims, Node
-from frontend.ops.base import FLOATS, check_kind
-from frontend.ops.maths import is_infinite
+from frontend.ops.base import check_kind
 from frontend.ops.moments import mean_of
 from frontend.ops.reductions import FoldFamily, named_dims
+from frontend.pointwise.composed import is_infinite
 from frontend.sized import EndsIn
 from frontend.values import Operand, ShapeLike, TensorView
 

@@ -6,16 +6,10 @@ import torch
 
 from frontend.arguments import as_int, wrap_dim
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, arithmetic_dtype, kind_of
+from frontend.dtypes import DATA_TYPES, FLOATS, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
 from frontend.ir import Constant, Gather, Input, InRange, Node, Overwrite
-from frontend.ops.base import (
-    FLOATS,
-    OpFamily,
-    check_kind,
-    check_one_dtype,
-    check_rank,
-)
+from frontend.ops.base import OpFamily, check_kind, check_one_dtype, check_rank
 from frontend.sized import Count, Element, ExpandTo, ReshapeTo, Within
 from frontend.values import Operand, TensorView
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, Kind, is_float8, kind_of
+from frontend.dtypes import DATA_TYPES, FLOATS, Kind, is_float8, kind_of
 from frontend.errors import FusionError
 from frontend.ir import Constant, LibraryCall, Node
-from frontend.ops.base import FLOATS, OpFamily, check_kind, check_one_dtype, check_rank
+from frontend.ops.base import OpFamily, check_kind, check_one_dtype, check_rank
 from frontend.sized import Count, Library
 from frontend.values import Operand, TensorView
 

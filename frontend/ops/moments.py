@@ -11,10 +11,10 @@ import torch
 
 from frontend.arguments import as_int, as_ints
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, Kind, arithmetic_dtype, kind_of
+from frontend.dtypes import DATA_TYPES, FLOATS, Kind, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
 from frontend.ir import Dims, Node
-from frontend.ops.base import FLOATS, check_kind
+from frontend.ops.base import check_kind
 from frontend.ops.reductions import DimsLike, FoldFamily, dims_or_all, named_dims
 from frontend.sized import ExpandTo
 from frontend.values import IndexTensor, TensorView

@@ -1,83 +1,18 @@
-"""Elementwise arithmetic, comparisons, bit operations and casts."""
+"""Elementwise sums, choices, copies and casts, whose dtypes or options no row can express."""
 
 import torch
 
 from frontend.builder import Builder
-from frontend.dtypes import DATA_TYPES, DataType, Kind, as_dtype, kind_of
+from frontend.dtypes import ANY, DATA_TYPES, REAL, DataType, Kind, as_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Constant, Map, Node, Stored
-from frontend.ops.base import ANY, REAL, check_kind
-from frontend.ops.table import (
-    BITS,
-    COMMON,
-    INTS,
-    KEEP,
-    NUMBERS,
-    REAL_NUMBERS,
-    TO_BOOL,
-    TO_FLOAT,
-    ElementwiseFamily,
-    Pointwise,
-    promoted,
-    to_bool,
-)
+from frontend.ir import Map, Node, Stored
+from frontend.ops.base import check_kind
+from frontend.ops.table import ElementwiseFamily, promoted
+from frontend.pointwise.table import COMMON, KEEP, TO_FLOAT
 from frontend.values import Operand, Val
 
 
-def _constant_power(build: Builder, base: Node, exponent: Node) -> Node | None:
-    """The exponents that torch too takes the short way, which is faster and more exact."""
-    power = exponent.op.value if isinstance(exponent.op, Constant) and not exponent.shape else None
-    is_inverse = power in (-0.5, -1, -2) and kind_of(base.dtype) >= Kind.FLOAT
-    power = -power if power and is_inverse else power
-    if power == 0.5 and not base.dtype.is_complex:
-        result = build.map("sqrt", base)
-    elif power in (1, 2, 3):
-        result = build.map("set", base) if power == 1 else build.map("mul", base, base)
-        result = build.map("mul", result, base) if power == 3 else result
-    else:
-        return None
-    return build.map("div", build.constant(1, base.dtype), result) if is_inverse else result
-
-
 class PointwiseOps(ElementwiseFamily):
-    neg = Pointwise(1, COMMON, NUMBERS, "`-arg`.")
-    abs = Pointwise(1, KEEP, ANY, "The magnitude, which is real.", result=torch.dtype.to_real)
-    conj = Pointwise(1, KEEP, ANY, "The complex conjugate.")
-    ceil = Pointwise(1, KEEP, REAL, "Rounds up.")
-    floor = Pointwise(1, KEEP, REAL, "Rounds down.")
-    round = Pointwise(1, KEEP, REAL, "Rounds to the nearest, and a half to even.")
-    trunc = Pointwise(1, KEEP, REAL, "Rounds toward zero.")
-
-    mul = Pointwise(2, COMMON, ANY, "`a * b`.")
-    div = Pointwise(2, COMMON, NUMBERS, "`a / b`. Ints round toward zero and stay ints.")
-    truediv = Pointwise(2, TO_FLOAT, ANY, "`a / b`.", primitive="div")
-    floor_divide = Pointwise(2, COMMON, REAL_NUMBERS, "`a / b`, rounded down.")
-    fmod = Pointwise(2, COMMON, REAL_NUMBERS, "The rest of `a / b`, with the sign of `a`.")
-    mod = Pointwise(2, COMMON, REAL_NUMBERS, "As `fmod`, and as `%` in C.", primitive="fmod")
-    remainder = Pointwise(2, COMMON, REAL_NUMBERS, "The rest of `a / b`, with the sign of `b`.")
-    pow = Pointwise(2, COMMON, NUMBERS, "`a ** b`. Ints wrap.", composed=_constant_power)
-    gcd = Pointwise(2, COMMON, INTS, "The greatest common divisor.")
-    minimum = Pointwise(2, COMMON, REAL, "The lesser. NaN propagates.")
-    maximum = Pointwise(2, COMMON, REAL, "The greater. NaN propagates.")
-
-    eq = Pointwise(2, COMMON, ANY, "`a == b`.", result=to_bool)
-    ne = Pointwise(2, COMMON, ANY, "`a != b`.", result=to_bool)
-    lt = Pointwise(2, COMMON, REAL, "`a < b`.", result=to_bool)
-    le = Pointwise(2, COMMON, REAL, "`a <= b`.", result=to_bool)
-    gt = Pointwise(2, COMMON, REAL, "`a > b`.", result=to_bool)
-    ge = Pointwise(2, COMMON, REAL, "`a >= b`.", result=to_bool)
-
-    logical_not = Pointwise(1, TO_BOOL, ANY, "Whether `arg` is zero.", primitive="bitwise_not")
-    logical_and = Pointwise(2, TO_BOOL, ANY, "Whether neither is zero.", primitive="bitwise_and")
-    logical_or = Pointwise(2, TO_BOOL, ANY, "Whether not both are zero.", primitive="bitwise_or")
-    bitwise_not = Pointwise(1, COMMON, BITS, "`~arg`.")
-    bitwise_and = Pointwise(2, COMMON, BITS, "`a & b`.")
-    bitwise_or = Pointwise(2, COMMON, BITS, "`a | b`.")
-    bitwise_xor = Pointwise(2, COMMON, BITS, "`a ^ b`.")
-    bitwise_left_shift = Pointwise(2, COMMON, INTS, "`a << b`; 0 for a count out of range.")
-    bitwise_right_shift = Pointwise(2, COMMON, INTS, "`a >> b`, filling with the sign.")
-    logical_right_shift = Pointwise(2, COMMON, INTS, "`a >> b`, filling with zeros.")
-
     def add(self, a: Operand, b: Operand, /, *, alpha: Operand = 1) -> Val:
         """`a + alpha*b`, rounded once."""
         return self._scaled_sum("add", a, b, alpha)
@@ -150,7 +85,7 @@ class PointwiseOps(ElementwiseFamily):
                 f"/: is ambiguous on two integers ({values[0]!r} and {values[1]!r}); use "
                 "ops.truediv for a float, // to round down, or ops.div to round toward zero"
             )
-        return self.truediv(*values)
+        return values[0].ops.truediv(*values)
 
     def _scaled_sum(self, op: str, a: Operand, b: Operand, alpha: Operand) -> Val:
         build = self._builder(op)

@@ -19,7 +19,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from frontend.arguments import check_index
-from frontend.torch_maps import TORCH_MAPS
+from frontend.torch_maps import torch_function
 from fusion.codegen.signature import KernelCode
 from fusion.runtime.compiler import CACHED_KERNELS
 from fusion.runtime.plan import Kernel
@@ -33,7 +33,6 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "ffs": lambda x: np.frexp(x & -x)[1].astype(x.dtype),
 }
-_ONLY_IN_TORCH = ("erf", "erfc", "erfinv", "erfcinv", "lgamma")
 
 
 class InterpretedLaunch:
@@ -78,11 +77,10 @@ def _tensor(data: np.ndarray, type_: Any) -> Any:
 
 
 class _Libdevice:
-    """The interpreter has no libdevice; NumPy has the same functions."""
+    """The interpreter has no libdevice; NumPy or the torch back end has the same functions."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        in_torch = partial(_in_torch, name) if name in _ONLY_IN_TORCH else None
-        function = in_torch or _FUNCTIONS.get(name) or getattr(np, name)
+        function = _FUNCTIONS.get(name) or getattr(np, name, None) or partial(_in_torch, name)
 
         def call(*operands: Any) -> Any:
             widest = max(operands, key=lambda operand: len(operand.shape))
@@ -97,8 +95,8 @@ class _Libdevice:
         return call
 
 
-def _in_torch(name: str, x: np.ndarray) -> np.ndarray:
-    return (TORCH_MAPS.get(name) or getattr(torch, name))(torch.from_numpy(x)).numpy()
+def _in_torch(name: str, *operands: np.ndarray) -> np.ndarray:
+    return torch_function(name)(*map(torch.from_numpy, operands)).numpy()
 
 
 def _assert_in_range(holds: Any, index: Any, size: Any, op: str) -> None:

@@ -26,7 +26,7 @@ from frontend.ir import (
 from fusion.interop.dtensor.sharding import Part, Sharding, splits_of
 from fusion.interop.dtensor.transfers import RankBuilder
 from fusion.passes.order.narrowing import element_at, highest
-from fusion.passes.order.rows import OfElement, Rows, is_same, positions
+from fusion.passes.order.rows import OfElement, Rows, positions
 from fusion.passes.order.statistics import quantile, value_of_statistic
 
 # Of the answer, in each round. An element is then compared with 15 pivots for each read.
@@ -68,7 +68,7 @@ class _SpreadRows(Rows):
     def own_first(self, x: Node, value: Node, at: Node) -> Node:
         """The least of `at` where this rank's `x` is `value`."""
         build = self.build
-        return self.own("minimum", build.map("where", is_same(build, x, value), at, highest(at)))
+        return self.own("minimum", build.map("where", build.is_same(x, value), at, highest(at)))
 
     def across(self, combine: Combine, own: Node) -> Node:
         return self.build.reduced(combine, own, self.splits, self.is_large)

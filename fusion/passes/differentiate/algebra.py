@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import torch
 
+from frontend.formula import Formula
 from frontend.ir import Constant, Map, Node, Shape
-from fusion.passes.differentiate.formula import Formula
 from fusion.passes.differentiate.tape import Tape, without_leading_ones
 
 

@@ -13,7 +13,7 @@ import torch
 
 from frontend.builder import Builder
 from frontend.ir import Gather, Graph, Input, Map, Node, Overwrite, Size, walk
-from frontend.sized import ExpandTo, ReshapeTo
+from frontend.sized import ExpandTo, ReshapeTo, SizedBuilder
 from frontend.transcript import Statement
 from frontend.values import Val
 
@@ -28,7 +28,7 @@ def mark_conventions(graph: Graph, statements: Sequence[Statement]) -> Graph:
     tensors = {x for x in graph.inputs if isinstance(x.op, Input) and x.op.form != "scalar"}
     for old in graph.nodes:
         node = old.taking(tuple(new[x] for x in old.operands))
-        build = Builder(node.origin, node.statement)
+        build = SizedBuilder(node.origin, node.statement)
         if isinstance(node.op, Gather):
             gathers[node.statement] = node
         if not (isinstance(old.op, Size) or tensors.isdisjoint(old.operands)):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import torch
 
+from frontend.formula import Formula
 from frontend.ir import Dims, Fold, Locate, Median, Node, Quantile, Reduce, Scan
 from frontend.shapes import broadcast
 from fusion.passes.differentiate.algebra import Gradient
-from fusion.passes.differentiate.formula import Formula
 from fusion.passes.differentiate.moves import added_at
 from fusion.passes.differentiate.tape import Tape
 from fusion.passes.order.rows import positions

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import torch
 
+from frontend.formula import Formula
 from frontend.ir import Combine, LibraryCall, Node, Shape
 from frontend.library_shapes import RANDOM_STATE, library_shapes
 from fusion.passes.differentiate.errors import no_rule
-from fusion.passes.differentiate.formula import Formula
 from fusion.passes.differentiate.tape import Tape
 from fusion.passes.order.rows import positions
 

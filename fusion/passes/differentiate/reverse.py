@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from frontend.dtypes import Kind, arithmetic_dtype, kind_of
+from frontend.formula import Formula
 from frontend.ir import (
     Arrange,
     Cat,
@@ -25,7 +26,6 @@ from fusion.passes.differentiate import moves
 from fusion.passes.differentiate.algebra import Gradient
 from fusion.passes.differentiate.errors import no_rule
 from fusion.passes.differentiate.folds import through_fold, through_fractions, through_scan
-from fusion.passes.differentiate.formula import Formula
 from fusion.passes.differentiate.library import through_library
 from fusion.passes.differentiate.maps import MAP_RULES
 from fusion.passes.differentiate.sums import count_new_sums, summed_to

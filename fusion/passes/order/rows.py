@@ -171,14 +171,6 @@ class RowMaker:
         return self._layers[root, dim]
 
 
-def is_same(build: Builder, a: Node, b: Node) -> Node:
-    """Equal, or both NaN."""
-    if not a.dtype.is_floating_point:
-        return build.compare("eq", a, b)
-    both_nan = build.map("bitwise_and", build.is_nan(a), build.is_nan(b))
-    return build.map("bitwise_or", build.compare("eq", a, b), both_nan)
-
-
 def counting_dtype(length: int) -> torch.dtype:
     """With room for the padding of a row, and for a mark beyond that."""
     return torch.int32 if length < 2**31 - 2**16 else torch.int64

@@ -11,7 +11,7 @@ from frontend.dtypes import extremes
 from frontend.ir import Cat, Interpolation, Kth, Median, Node
 from frontend.shapes import with_size
 from fusion.passes.order import narrowing
-from fusion.passes.order.rows import Rows, Stack, is_same
+from fusion.passes.order.rows import Rows, Stack
 
 
 def value_of_statistic(rows: Rows, op: Median | Kth) -> Node:
@@ -59,7 +59,7 @@ def with_own_bits(rows: Rows, value: Node) -> tuple[Node, Node]:
     if not value.dtype.is_floating_point:
         return element, _first(rows, partial(build.compare, "eq", value))
 
-    equals = partial(is_same, build, b=value)
+    equals = partial(build.is_same, b=value)
     if isinstance(rows, Stack):
         return rows.first_match(equals)
     is_zero = build.compare("eq", value, 0)

@@ -1,11 +1,9 @@
 """Python's operators on nodes, so that a rule reads as its formula."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from frontend.builder import Builder
 from frontend.ir import Node
-from fusion.passes.order.rows import is_same
 
 Operator = Callable[["Formula", "Formula | float"], "Formula"]
 
@@ -26,10 +24,9 @@ def _operand(value: "Formula | float") -> Node | float:
     return value.node if isinstance(value, Formula) else value
 
 
-@dataclass(frozen=True, eq=False)
 class Formula:
-    build: Builder
-    node: Node
+    def __init__(self, build: Builder, node: Node) -> None:
+        self.build, self.node = build, node
 
     __add__, __radd__ = _operator("add"), _operator("add", is_reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", is_reflected=True)
@@ -46,13 +43,15 @@ class Formula:
     def __invert__(self) -> "Formula":
         return self.map("bitwise_not")
 
-    def map(self, name: str) -> "Formula":
-        return Formula(self.build, self.build.map(name, self.node))
+    def map(self, name: str, *others: "Formula | float") -> "Formula":
+        return Formula(self.build, self.build.map(name, self.node, *map(_operand, others)))
+
+    def parts(self) -> list["Formula"]:
+        return [Formula(self.build, part) for part in self.build.parts(self.node)]
 
     def choose(self, if_true: "Formula | float", if_false: "Formula | float") -> "Formula":
         """One of the two must be a formula, which gives the dtype."""
-        choices = _operand(if_true), _operand(if_false)
-        return Formula(self.build, self.build.map("where", self.node, *choices))
+        return self.map("where", if_true, if_false)
 
     def matches(self, other: "Formula") -> "Formula":
-        return Formula(self.build, is_same(self.build, self.node, other.node))
+        return Formula(self.build, self.build.is_same(self.node, other.node))
