@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from jax import lax
 from torch import complex128, float64
 
+from frontend.pointwise.table import POINTWISE as ROWS
+from frontend.pointwise.table import TO_BOOL
 from python_tests.helpers import (
     DEVICE,
     KERNELS,
@@ -85,21 +87,25 @@ def check_numerically(formula, *inputs):
     assert torch.autograd.gradcheck(f, inputs, fast_mode=True, check_undefined_grad=False)
 
 
-def operands_of(name, arity, dtype):
+def reference_at(op, number):
+    return op.reference(*[to_jax(tensor([number], float64))] * op.arity)
+
+
+def operands_of(op, dtype):
     """They broadcast, and lie where the function is real."""
-    values = [torch.rand(shape, dtype=dtype) * 0.8 + 0.1 for shape in [(4, 2), (2,)][:arity]]
-    if name == "acosh":
+    values = [torch.rand(shape, dtype=dtype) * 0.8 + 0.1 for shape in [(4, 2), (2,)][: op.arity]]
+    if np.isnan(reference_at(op, 0.5)):
         values[0] += 1
-    elif not name.startswith(("log", "sqrt", "rsqrt", "pow", "erfcinv")):
+    elif not np.isnan(reference_at(op, -0.5)):
         values = [x * (1 - 2 * torch.randint(2, x.shape)) for x in values]
-    if name in ("lgamma", "floor", "ceil", "round", "trunc", "frac"):
+    if op.name in ("lgamma", "floor", "ceil", "round", "trunc", "frac"):
         values[0] *= 7
     return [x.to(DEVICE).requires_grad_() for x in values]
 
 
 def gives_floats(op):
-    tests = ("eq", "ne", "lt", "le", "gt", "ge", "signbit")
-    return op.name not in tests and not op.name.startswith(("is", "logical"))
+    row = ROWS.get(op.name)
+    return not row or (row.promotion is not TO_BOOL and row.result(float64) == float64)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +118,7 @@ def gives_floats(op):
     ],
 )
 def test_pointwise_op_passes_gradcheck(op, dtype):
-    inputs = operands_of(op.name, op.arity, dtype)
+    inputs = operands_of(op, dtype)
     check_numerically(lambda ops, *xs: getattr(ops, op.name)(*xs), *inputs)
 
 

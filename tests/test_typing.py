@@ -5,12 +5,16 @@ import inspect
 import re
 from pathlib import Path
 
+from frontend.pointwise.table import POINTWISE
 from fusion import FusionDefinition
-from tests import stub
+from tests import generate
 
 
-def test_the_stub_is_current():
-    assert ast.dump(ast.parse(stub.PATH.read_text())) == ast.dump(ast.parse(stub.stub()))
+def test_the_generated_files_are_current():
+    advice = "run python -m tests.generate"
+    found, wanted = (ast.dump(ast.parse(x)) for x in (generate.STUB.read_text(), generate.stub()))
+    assert found == wanted, advice
+    assert generate.INDEX.read_text() == generate.index(), advice
 
 
 def test_every_op_has_a_docstring_and_a_typed_signature():
@@ -25,7 +29,8 @@ def test_every_op_has_a_docstring_and_a_typed_signature():
 
 
 def test_every_op_is_in_the_docs():
+    """The index says all that there is to say of a row."""
     pages = (Path(__file__).parents[1] / "docs" / name for name in ("ops.md", "porting.md"))
     spans = re.findall(r"`([^`\n]+)`", "".join(page.read_text() for page in pages))
-    named = set(re.findall(r"\w+", " ".join(spans)))
+    named = set(re.findall(r"\w+", " ".join(spans))) | POINTWISE.keys()
     assert {name for name in dir(FusionDefinition().ops) if not name.startswith("_")} <= named

@@ -8,22 +8,20 @@ from torch import bfloat16, complex64, float32, float64, int32, int64
 
 from benchmarks.workloads import checks
 from benchmarks.workloads.workload import Workload
+from frontend.dtypes import Kind, kind_of
+from frontend.pointwise.table import POINTWISE, TO_FLOAT
 from fusion import DataType
 
 SHAPE = (ROWS, WIDTH) = (8192, 4096)
 MATRIX, ROW = (SHAPE, float32), ((WIDTH,), float32)
 
-FUNCTIONS = (
-    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid sin cos tan sinh cosh "
-)
-FUNCTIONS += "tanh asin acos atan asinh acosh atanh"
-REAL_FUNCTIONS = "erf erfc erfinv erfcinv lgamma"
-UNARY = "neg abs ceil floor round trunc frac sign relu silu gelu set segment_set "
-UNARY += "isnan isinf isfinite isreal isposinf isneginf signbit logical_not"
-BINARY = "add sub mul div truediv floor_divide fmod mod remainder pow atan2 minimum maximum "
-BINARY += "copysign eq ne lt le gt ge logical_and logical_or"
-OF_INTS = "bitwise_and bitwise_or bitwise_xor gcd div floor_divide mod remainder"
-BY_COUNTS = "bitwise_left_shift bitwise_right_shift logical_right_shift pow"
+# Each row of the table is timed in its usual dtypes. These have no row, or are timed in more.
+ALSO = {
+    **dict.fromkeys((float32, bfloat16), "add sub reciprocal gelu set segment_set"),
+    float64: "reciprocal div pow fmod atan2",
+    complex64: "reciprocal neg abs conj real imag add mul div pow",
+    **dict.fromkeys((int32, int64), "div floor_divide mod remainder pow"),
+}
 FOLDS = "sum prod mean min max amin amax aminmax argmin argmax any all logsumexp median nanmedian "
 FOLDS += "cumsum cumprod cummin cummax softmax log_softmax"
 
@@ -47,6 +45,10 @@ _IN_TORCH = {
 }
 
 
+def _in_torch(op):
+    return _IN_TORCH.get(op) or getattr(torch, op, None) or POINTWISE[op].in_torch
+
+
 def _agrees(function, inputs, results):
     """Loosely: the tests check each op's values, and this only that the same op is timed."""
     for result, wanted in zip(results, checks.as_list(function(*inputs)), strict=True):
@@ -68,14 +70,14 @@ def _op(name, inputs, ours=None, theirs=None, **fields):
         is_widened = (tensors[0].dtype(), result.dtype()) == (DataType.BFloat16, DataType.Float)
         return ops.cast(result, bfloat16) if is_widened else result
 
-    theirs = theirs or _IN_TORCH.get(op) or getattr(torch, op)
+    theirs = theirs or _in_torch(op)
     return Workload(name, inputs, ours or plain, theirs, None, **{"compare": _agrees, **fields})
 
 
 def _with(name, inputs, *arguments, theirs=None, **fields):
     """The op with these arguments after the inputs."""
     op = name.split()[0]
-    theirs = theirs or _IN_TORCH.get(op) or getattr(torch, op)
+    theirs = theirs or _in_torch(op)
     return _op(
         name,
         inputs,
@@ -101,30 +103,36 @@ def _in_domain(op):
     return lambda x: x.sigmoid_().mul_(0.9).add_(1.05 if op == "acosh" else 0.05)
 
 
+def _is_function(op):
+    row = POINTWISE.get(op)
+    return op == "reciprocal" or bool(row and row.promotion is TO_FLOAT and row.arity == 1)
+
+
+def _is_usual(op, dtype):
+    accepts = POINTWISE[op].accepts
+    if _is_function(op):
+        return kind_of(dtype) in accepts & {Kind.FLOAT, Kind.COMPLEX}
+    return dtype in ((float32, bfloat16) if Kind.FLOAT in accepts else (int32, int64))
+
+
+def _of_dtype(op, dtype):
+    arity = POINTWISE[op].arity if op in POINTWISE else 1 + (op in ("add", "sub"))
+    if kind_of(dtype) is not Kind.INT:
+        inputs = [(SHAPE if dtype.itemsize < 8 else (ROWS // 2, WIDTH), dtype)] * arity
+        has_domain = (_is_function(op) or op == "pow") and not dtype.is_complex
+        return _op(op, inputs, prepare=_in_domain(op) if has_domain else None)
+    inputs = [(SHAPE, dtype)] * arity
+    if op == "pow" or op.endswith("shift"):  # by small counts
+        return _op(op, inputs, prepare=torch.abs, indices={1: 16})
+    theirs = (lambda a, b: a.div(b, rounding_mode="trunc")) if op == "div" else None
+    return _op(op, inputs, theirs=theirs, compare=_where_divisible if arity == 2 else _agrees)
+
+
 def _elementwise():
-    for dtype in (float32, bfloat16, float64, complex64):
-        one = [(SHAPE if dtype.itemsize < 8 else (ROWS // 2, WIDTH), dtype)]
-        for op in f"{FUNCTIONS} {'' if dtype.is_complex else REAL_FUNCTIONS}".split():
-            yield _op(op, one, prepare=None if dtype.is_complex else _in_domain(op))
-        unary, binary = (
-            ("neg abs conj real imag", "add mul div pow") if dtype.is_complex else (UNARY, BINARY)
-        )
-        if dtype != float64:
-            yield from (_op(op, one) for op in unary.split())
-        for op in binary.split() if dtype != float64 else ("div", "pow", "fmod", "atan2"):
-            yield _op(
-                op,
-                one * 2,
-                prepare=_in_domain(op) if op == "pow" and not dtype.is_complex else None,
-            )
-    for dtype in (int32, int64):
-        ints = [(SHAPE, dtype)] * 2
-        yield _op("bitwise_not", ints[:1])
-        for op in OF_INTS.split():
-            theirs = (lambda a, b: a.div(b, rounding_mode="trunc")) if op == "div" else None
-            yield _op(op, ints, theirs=theirs, compare=_where_divisible)
-        for op in BY_COUNTS.split():
-            yield _op(op, ints, prepare=torch.abs, indices={1: 16})
+    rows = [op for op in POINTWISE if op not in ("conj", "lerp")]  # each is timed in one dtype
+    for dtype, others in ALSO.items():
+        usual = [op for op in rows if _is_usual(op, dtype)]
+        yield from (_of_dtype(op, dtype) for op in [*usual, *others.split()])
     yield _op("nextafter", [MATRIX] * 2)
     yield _op("complex", [MATRIX] * 2)
     yield _op("lerp", [MATRIX] * 3)
