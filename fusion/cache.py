@@ -12,11 +12,15 @@ from frontend.errors import FusionError
 from frontend.ir import Graph, walk
 
 if TYPE_CHECKING:
-    from fusion.definition import FusionDefinition
     from fusion.runtime.executor import Executor
 
+
+class _Definition(Protocol):
+    def _share_through(self, cache: "LruFusionCache") -> None: ...
+
+
 Arguments = ParamSpec("Arguments")
-Definition = TypeVar("Definition", bound="FusionDefinition", covariant=True)
+Definition = TypeVar("Definition", bound=_Definition, covariant=True)
 
 _log = logging.getLogger(__name__)
 

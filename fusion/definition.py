@@ -15,7 +15,7 @@ from fusion.runtime.facts import flatten, listed
 from fusion.runtime.placement import DeviceLike, check_options, place
 
 if TYPE_CHECKING:  # The compiler loads with the first definition, which halves the time to import.
-    from fusion.interop.autograd import FusedFunction
+    from fusion.autograd import FusedFunction
     from fusion.runtime.executor import Executor
     from fusion.runtime.plan import Plan
 
@@ -87,7 +87,7 @@ class FusionDefinition(OlderRecorder):
         Its backward pass is derived from the definition and fused. Both run on `backend`, which
         is as in `execute`.
         """
-        from fusion.interop.autograd import FusedFunction
+        from fusion.autograd import FusedFunction
 
         backend = self._default_backend if backend is None else backend
         executor = self._recorded()

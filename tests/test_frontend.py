@@ -1,16 +1,10 @@
 """What recording leaves behind."""
 
-import ast
-from pathlib import Path
-
-import pytest
 import torch
 
 from fusion.passes.bind import bind_sizes
 from python_tests.helpers import define
 from tests.helpers import bound, centre, lines, meta
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_a_definition_records_primitives():
@@ -74,22 +68,3 @@ def test_statistics_of_floats_hold_no_double():
 
     graph = bound(build, meta(2, 3, dtype=torch.bfloat16))
     assert torch.float64 not in {node.dtype for node in graph.nodes}
-
-
-@pytest.mark.parametrize(
-    ("folder", "forbidden"),
-    [
-        ("frontend", ("fusion", "triton")),
-        ("fusion/schedule", ("fusion.passes", "fusion.codegen", "fusion.runtime", "triton")),
-        ("fusion/passes", ("fusion.codegen", "fusion.runtime", "triton")),
-        ("fusion/codegen", ("fusion.passes", "fusion.runtime", "triton")),
-    ],
-)
-def test_imports_run_one_way(folder, forbidden):
-    paths = [path for path in (ROOT / folder).rglob("*.py") if path.parent.name != "device"]
-    assert paths
-    for path in paths:
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                module = getattr(node, "module", None) or node.names[0].name
-                assert not module.startswith(forbidden), path

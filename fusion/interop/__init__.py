@@ -1,1 +1,1 @@
-"""Meets PyTorch where its users are: `torch.compile`, autograd and DTensor."""
+"""Meets PyTorch where its users are: `torch.compile` and DTensor."""
