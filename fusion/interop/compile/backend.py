@@ -100,7 +100,7 @@ class _Compiler:
             self._optimise(graph)
         update_in_place(graph, self.support.obstacle)
         sizes_from_symbols(graph)
-        obstacles = self.support.obstacles(graph)
+        obstacles = self.support.left_to_torch(graph).obstacles
         flow = Flow(graph, obstacles, self.support.is_host_scalar)
         spare = self._spare_inputs(graph) if kind == "backward" else []
         steps = with_donations(in_regions(flow), spare)
@@ -116,10 +116,10 @@ class _Compiler:
 
     def _optimise(self, graph: fx.Graph) -> None:
         share_equal_nodes(graph)
-        for rewrite in (align_products, convolve_channels_last):
-            rewrite(graph, self.support.obstacles(graph), self.support.device_types)
+        align_products(graph, self.support)
+        convolve_channels_last(graph, self.support)
         share_equal_nodes(graph)
-        mark_decisive(graph, self.support.obstacles(graph))
+        mark_decisive(graph, self.support.left_to_torch(graph).obstacles)
 
     def _spare_inputs(self, backward: fx.Graph) -> list[fx.Node]:
         """AOTAutograd lists none if the user retains the graph, and refuses to once it has."""

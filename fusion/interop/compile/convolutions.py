@@ -4,7 +4,7 @@ The copies that this adds fuse with their neighbours. Each node's fake tensor ke
 strides, and the caller and torch's other ops get those of eager torch.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, fx
@@ -19,24 +19,25 @@ from fusion.interop.compile.nodes import (
     is_dense,
     is_part,
     is_write,
-    seen_by_torch,
 )
+from fusion.interop.compile.support import Support
 
 CHANNELS_LAST = (0, 2, 3, 1)
 # How many of the first arguments are images or filters.
 _CONVOLUTIONS = {aten.convolution.default: 2, aten.convolution_backward.default: 3}
 
 
-def convolve_channels_last(
-    graph: fx.Graph, in_torch: Container[fx.Node], device_types: tuple[str, ...]
-) -> None:
+def convolve_channels_last(graph: fx.Graph, support: Support) -> None:
     """The images stay so from one convolution to the next, and in what the backward pass saves."""
-    exposed = seen_by_torch(graph, in_torch)
+    convolutions = {x for x in graph.nodes if _prefers_channels_last(x, support.device_types)}
+    if not convolutions:
+        return
+    exposed = support.left_to_torch(graph).seen
     follows: set[fx.Node] = set()  # from a convolution
     original: dict[fx.Node, Tensor] = {}  # for the nodes whose strides changed
     restored: dict[fx.Node, fx.Node] = {}
     for node in [*graph.nodes]:
-        if _prefers_channels_last(node, device_types):
+        if node in convolutions:
             for at, operand in enumerate(node.args[: _CONVOLUTIONS[node.target]]):
                 if not is_dense(example(operand), CHANNELS_LAST):
                     form = {"memory_format": torch.channels_last}

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -117,15 +117,6 @@ def base_of(node: fx.Node) -> fx.Node:
 
 def returned_memory(graph: fx.Graph) -> set[fx.Node]:
     return {base_of(node) for node in graph.output_node().all_input_nodes}
-
-
-def seen_by_torch(graph: fx.Graph, in_torch: Container[fx.Node]) -> set[fx.Node]:
-    """Torch's nodes and the views that lead to them. They rely on their operands' strides."""
-    found: set[fx.Node] = set()
-    for node in reversed(graph.nodes):
-        if node in in_torch or (aliases(node) and not found.isdisjoint(node.users)):
-            found.add(node)
-    return found
 
 
 def arguments_of(node: fx.Node) -> dict[str, Any]:

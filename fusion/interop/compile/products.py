@@ -4,7 +4,6 @@ A vocabulary of 50,257 needs it. The copies that this adds fuse with their neigh
 """
 
 import math
-from collections.abc import Container
 from typing import Any
 
 import torch
@@ -18,8 +17,8 @@ from fusion.interop.compile.nodes import (
     insert_before,
     is_dense,
     order_in_memory,
-    seen_by_torch,
 )
+from fusion.interop.compile.support import Support
 from fusion.schedule.layout import VECTOR_BYTES
 
 # From about here on, a product takes several times as long as the copies that pad it; not swept.
@@ -27,27 +26,34 @@ SMALLEST_SIDE = 256
 FEWEST_MULTIPLICATIONS = 2**29
 
 
-def align_products(
-    graph: fx.Graph, in_torch: Container[fx.Node], device_types: tuple[str, ...]
-) -> None:
-    exposed = seen_by_torch(graph, in_torch)
-    for node in [x for x in graph.nodes if x.target in (aten.mm.default, aten.addmm.default)]:
-        result, left, right = example([node, *node.args[-2:]])
-        sizes = [*left.shape, result.shape[1]]
-        hints = [*map(hint, sizes)]
-        is_large = min(hints) >= SMALLEST_SIDE and math.prod(hints) >= FEWEST_MULTIPLICATIONS
-        if not (is_large and _uses_tensor_cores(result) and result.device.type in device_types):
-            continue
-        innermost = {order_in_memory(left)[-1], 1 + order_in_memory(right)[-1], 2}
-        word = VECTOR_BYTES // result.dtype.itemsize
-        m, k, n = (
-            -size % word if at in innermost and isinstance(size, int) else 0
-            for at, size in enumerate(sizes)
-        )
+def align_products(graph: fx.Graph, support: Support) -> None:
+    products = [x for x in graph.nodes if x.target in (aten.mm.default, aten.addmm.default)]
+    products = [x for x in products if example(x).device.type in support.device_types]
+    if not any(any(_missing(node)) for node in products):
+        return
+    exposed = support.left_to_torch(graph).seen
+    for node in products:
+        m, k, n = _missing(node)
         if n and not (m or k or exposed.isdisjoint(node.users)) and _is_linear(node):
-            node.replace_all_uses_with(_without_padding(node, word))
+            node.replace_all_uses_with(_without_padding(node))
         elif m or k or n:
             node.replace_all_uses_with(_with_padding(node, m, k, n))
+
+
+def _missing(node: fx.Node) -> list[int]:
+    """What m, k and n lack of whole words, where that matters."""
+    result, left, right = example([node, *node.args[-2:]])
+    sizes = [*left.shape, result.shape[1]]
+    hints = [*map(hint, sizes)]
+    is_large = min(hints) >= SMALLEST_SIDE and math.prod(hints) >= FEWEST_MULTIPLICATIONS
+    if not (is_large and _uses_tensor_cores(result)):
+        return [0, 0, 0]
+    innermost = {order_in_memory(left)[-1], 1 + order_in_memory(right)[-1], 2}
+    word = VECTOR_BYTES // result.dtype.itemsize
+    return [
+        -size % word if at in innermost and isinstance(size, int) else 0
+        for at, size in enumerate(sizes)
+    ]
 
 
 def _with_padding(node: fx.Node, m: int, k: int, n: int) -> fx.Node:
@@ -71,11 +77,12 @@ def _is_linear(node: fx.Node) -> bool:
     return has_rows and not node.kwargs and all(str(x.shape) == str(b.shape[1:]) for x in bias)
 
 
-def _without_padding(node: fx.Node, word: int) -> fx.Node:
+def _without_padding(node: fx.Node) -> fx.Node:
     """For a result that torch or the caller needs dense. A bias becomes one more row of weights."""
     *bias, a, b = node.args
     weight = insert_before(node, aten.permute.default, b, [1, 0])
     if bias:
+        word = VECTOR_BYTES // example(node).dtype.itemsize
         column = insert_before(node, aten.unsqueeze.default, *bias, 1)
         column = insert_before(node, aten.constant_pad_nd.default, column, [0, word - 1])
         weight = insert_before(node, aten.cat.default, [weight, column], 1)

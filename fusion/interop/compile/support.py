@@ -1,7 +1,7 @@
 """Which nodes we can fuse, and why not the others."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -26,6 +26,13 @@ from fusion.interop.compile.recording import record
 _TWINS_OF_WRITES = (aten.copy.default, aten.slice_scatter.default, aten.select_scatter.default)
 
 
+class LeftToTorch(NamedTuple):
+    obstacles: dict[fx.Node, str]  # for each of its nodes
+    seen: set[
+        fx.Node
+    ]  # those and the views that lead to them, which rely on their operands' strides
+
+
 class Support:
     def __init__(self, device_types: tuple[str, ...]) -> None:
         self.device_types = device_types
@@ -43,22 +50,20 @@ class Support:
             self._tried[key] = self._misplaced(node) or _refusal(node)
         return self._tried[key]
 
-    def obstacles(self, graph: fx.Graph) -> dict[fx.Node, str]:
-        """For each node that is left to torch."""
-        found: dict[fx.Node, str] = {}
-        exposed: set[fx.Node] = set()  # what torch sees of it, strides included
+    def left_to_torch(self, graph: fx.Graph) -> LeftToTorch:
+        found, seen = left = LeftToTorch({}, set())
         for node in reversed(graph.nodes):
-            obstacle = self.obstacle(node)
+            obstacle, is_exposed = self.obstacle(node), not seen.isdisjoint(node.users)
             is_computed = not (obstacle or aliases(node) or is_part(node) or is_write(node))
-            if is_computed and node in exposed and not _is_compact(node):
+            if is_computed and is_exposed and not _is_compact(node):
                 obstacle = "torch gives its result gaps or an offset in memory"
-            if node in exposed and self.is_host_scalar(node):
+            if is_exposed and self.is_host_scalar(node):
                 obstacle = "it is on cpu"
             if obstacle:
                 found[node] = obstacle
-            if obstacle or (node in exposed and aliases(node)):
-                exposed.update(node.all_input_nodes)
-        return found
+            if obstacle or (is_exposed and aliases(node)):
+                seen.add(node)
+        return left
 
     def is_host_scalar(self, node: fx.Node) -> bool:
         """Dynamo passes a changing float as a CPU tensor. Each kernel repeats its arithmetic."""
