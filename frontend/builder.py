@@ -20,10 +20,12 @@ from frontend.ir import (
     Constant,
     Dims,
     Expand,
+    Gather,
     Map,
     Node,
     Primitive,
     Reduce,
+    Reshape,
     Scan,
     Scatter,
     Shape,
@@ -88,6 +90,9 @@ class Builder:
     def unsqueeze(self, node: Node, dims: Iterable[int]) -> Node:
         return self.apply(Unsqueeze(new), node) if (new := tuple(dims)) else node
 
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        return node if node.shape == shape else self.node(Reshape(), (node,), node.dtype, shape)
+
     def expand(self, node: Node, shape: Shape) -> Node:
         return node if node.shape == shape else self.node(Expand(), (node,), node.dtype, shape)
 
@@ -95,6 +100,9 @@ class Builder:
         rank, shape = len(node.shape), with_size(node.shape, dim, size)
         window = Window(with_size((0,) * rank, dim, start), (1,) * rank)
         return node if node.shape == shape else self.node(window, (node,), node.dtype, shape)
+
+    def gather(self, node: Node, places: Node, dim: int) -> Node:
+        return self.apply(Gather(dim), node, places, dtype=node.dtype)
 
     def scatter(self, node: Node, places: Node, where: Node, dim: int, size: int) -> Node:
         shape = with_size(node.shape, dim, size)

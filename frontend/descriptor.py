@@ -21,7 +21,7 @@ def compute_tensor_descriptor(
     for dim in dims:
         if not strides[dim]:
             order.insert(dim, dim)
-    return contiguity_of(sizes, strides, order), [order[::-1].index(dim) for dim in dims]
+    return contiguity_of(sizes, strides, order), stride_order_of(order)
 
 
 def contiguity_of(sizes: Shape, strides: Sequence[int], order: Sequence[int]) -> list[bool | None]:
@@ -56,14 +56,18 @@ def checked_layout(
     op: str, shape: Shape, contiguity: object, stride_order: object
 ) -> tuple[list[bool | None], list[int]]:
     """Both in full, as `compute_tensor_descriptor` gives them."""
-    dims = range(len(shape))
-    order = memory_order(op, shape, stride_order) or tuple(dims)
+    order = memory_order(op, shape, stride_order) or tuple(range(len(shape)))
     if not isinstance(contiguity, list | tuple):
         contiguity = [as_flag(op, "contiguity", contiguity)] * len(shape)
     check_length(op, "contiguity", contiguity, shape)
     flags = [None if flag is None else as_flag(op, "contiguity", flag) for flag in contiguity]
     flags = [None if shape[dim] == 1 else flag for dim, flag in zip(order, flags, strict=True)]
-    return flags, [order[::-1].index(dim) for dim in dims]
+    return flags, stride_order_of(order)
+
+
+def stride_order_of(order: Sequence[int]) -> list[int]:
+    """The inverse of `memory_order`."""
+    return [order[::-1].index(dim) for dim in range(len(order))]
 
 
 def memory_order(op: str, shape: Shape, stride_order: object) -> Dims:

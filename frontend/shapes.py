@@ -25,6 +25,7 @@ from frontend.ir import (
     Ticket,
     Top,
     Unsqueeze,
+    Window,
 )
 
 
@@ -67,6 +68,12 @@ def with_size(shape: Shape, dim: int, size: int) -> Shape:
 def innermost(dim: int, rank: int) -> Dims:
     """A memory order that ends in this dim."""
     return (*range(dim), *range(dim + 1, rank), dim)
+
+
+def flipping(shape: Shape, dims: Dims) -> Window:
+    steps = tuple(-1 if dim in dims and size > 1 else 1 for dim, size in enumerate(shape))
+    starts = (size - 1 if step < 0 else 0 for size, step in zip(shape, steps, strict=True))
+    return Window(tuple(starts), steps)
 
 
 def check_within(

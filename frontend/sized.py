@@ -32,7 +32,7 @@ from frontend.ir import (
 )
 from frontend.library_shapes import library_shapes
 from frontend.scalars import value_of
-from frontend.shapes import check_within, infer_shape, with_size
+from frontend.shapes import check_within, flipping, infer_shape, with_size
 
 Ints = Sequence[int | None]  # None for a number that is not known yet
 Resolved = tuple[Primitive | None, Shape]  # no primitive where the operand serves as it is
@@ -178,9 +178,7 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
         case Slice():
             return _sliced(origin, shape, values)
         case Flip(dims):
-            steps = tuple(-1 if dim in dims and size > 1 else 1 for dim, size in enumerate(shape))
-            starts = (size - 1 if step < 0 else 0 for size, step in zip(shape, steps, strict=True))
-            return Window(tuple(starts), steps), shape
+            return flipping(shape, dims), shape
         case Unexpand(dims):
             first = tuple(1 if dim in dims and size else size for dim, size in enumerate(shape))
             return Window((0,) * len(shape), (1,) * len(shape)), first

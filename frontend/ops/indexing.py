@@ -8,7 +8,7 @@ from frontend.arguments import as_int, wrap_dim
 from frontend.builder import Builder
 from frontend.dtypes import DATA_TYPES, FLOATS, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Constant, Gather, Input, InRange, Node, Overwrite
+from frontend.ir import Constant, Input, InRange, Node, Overwrite
 from frontend.ops.base import OpFamily, check_kind, check_one_dtype, check_rank
 from frontend.sized import Count, Element, ExpandTo, ReshapeTo, Within
 from frontend.values import Operand, TensorView
@@ -159,7 +159,7 @@ def _checked(build: Builder, x: Node, index: Node, dim: int) -> tuple[Node, Node
 def _gathered(build: Builder, x: Node, index: Node, dim: int) -> Node:
     """The result depends on the check, which so stays where `x` is the same at every position."""
     is_valid, positions = _checked(build, x, index, dim)
-    found = build.apply(Gather(dim), x, positions, dtype=x.dtype)
+    found = build.gather(x, positions, dim)
     return build.map("where", is_valid, found, build.constant(0, x.dtype))
 
 

@@ -11,7 +11,6 @@ from frontend.errors import FusionError
 from frontend.ir import (
     Cat,
     Dims,
-    Gather,
     InRange,
     Interpolation,
     Locate,
@@ -198,7 +197,7 @@ class OrderOps(FoldFamily):
         self, op: str, arg: TensorView, node: Node, positions: Node, dims: Dims
     ) -> ValuesAndIndices:
         build = self._builder(op)
-        values = build.apply(Gather(*dims), node, positions, dtype=node.dtype) if dims else node
+        values = build.gather(node, positions, *dims) if dims else node
         return ValuesAndIndices(
             self._tensor(self._restored(op, values, arg)), self._tensor(positions)
         )

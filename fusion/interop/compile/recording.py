@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, fx
 
 from frontend.arguments import kind_of_number
+from frontend.descriptor import stride_order_of
 from frontend.dtypes import WIDEST, arithmetic_dtype
 from frontend.ir import UNKNOWN
 from frontend.recorder import Recorder
@@ -63,8 +64,7 @@ def record(
             fd.add_output(result := fd.ops.reshape(values[node], donor.shape()), donor)
             fd.add_output(result)
             continue
-        order = order_in_memory(node.meta["val"])[::-1]
-        places = [order.index(dim) for dim in range(len(order))]
+        places = stride_order_of(order_in_memory(node.meta["val"]))
         fd.add_output(fd.ops.stride_order(fd.ops.set(values[node]), places))  # never a view
     return [*inputs]
 

@@ -13,7 +13,6 @@ from frontend.ir import (
     Combine,
     Dims,
     Fold,
-    Gather,
     Iota,
     Kth,
     Locate,
@@ -147,7 +146,7 @@ def _element(rows: _SpreadRows, value: Node) -> Node:
     for mesh_dim in rows.splits:
         stacks = build.stacked(element, mesh_dim), build.stacked(first, mesh_dim)
         earliest = build.arg_extreme("minimum", stacks[1], (0,))
-        element, first = (build.squeeze(_taken(build, x, earliest, 0), (0,)) for x in stacks)
+        element, first = (build.squeeze(build.gather(x, earliest, 0), (0,)) for x in stacks)
     return element
 
 
@@ -164,7 +163,7 @@ def top(build: RankBuilder, node: Node, x: Part) -> Node:
 
     start = build.parameter(build.place.span(size, splits).start, node.dtype, "start")
     order = best(x.local)
-    values, at = _taken(build, x.local, order, dim), build.map("add", order, start)
+    values, at = build.gather(x.local, order, dim), build.map("add", order, start)
     for depth, mesh_dim in reversed([*enumerate(splits, start=1)]):
         spans = (peer.span(size, splits[:depth]) for peer in build.place.peers(mesh_dim))
         counts = [min(count, len(span)) for span in spans]
@@ -172,9 +171,5 @@ def top(build: RankBuilder, node: Node, x: Part) -> Node:
             build.gathered(x, dim, mesh_dim, counts[0], sum(counts)) for x in (values, at)
         )
         order = best(values)
-        values, at = _taken(build, values, order, dim), _taken(build, at, order, dim)
+        values, at = build.gather(values, order, dim), build.gather(at, order, dim)
     return at
-
-
-def _taken(build: RankBuilder, x: Node, at: Node, dim: int) -> Node:
-    return build.apply(Gather(dim), x, at, dtype=x.dtype)

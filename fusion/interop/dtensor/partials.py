@@ -66,7 +66,7 @@ def gather(build: RankBuilder, node: Node, x: Part, positions: Part, sharding: S
         return build.map("minimum", offset, number(count - 1, role="last"))
 
     def from_owner(stack: Node, owner: Node) -> Node:
-        return build.apply(Gather(0), stack, owner, dtype=node.dtype)
+        return build.gather(stack, owner, 0)
 
     own = build.padded(x.local, dim, max(x.local.shape[dim], 1))
     inside = block_in(build.place.span(size, splits), 1, own.shape[dim])

@@ -16,7 +16,6 @@ from frontend.ir import (
     Pad,
     Parameter,
     Permute,
-    Reshape,
     Shape,
     View,
 )
@@ -65,9 +64,6 @@ class RankBuilder(Builder):
 
     place: Place
     serials: Iterator[int]
-
-    def reshape(self, node: Node, shape: Shape) -> Node:
-        return node if node.shape == shape else self.node(Reshape(), (node,), node.dtype, shape)
 
     def padded(self, node: Node, dim: int, size: int, before: int = 0) -> Node:
         if node.shape[dim] == size:

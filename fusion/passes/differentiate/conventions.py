@@ -95,7 +95,7 @@ def _occurrences(build: Builder, at: Node, size: Node) -> Node:
     zeros = build.apply(ExpandTo(), build.constant(0, torch.int32), size)
     ones = build.apply(ExpandTo(), build.constant(1, torch.int32), count)
     totals = build.apply(Overwrite(0, accumulates=True), zeros, ones, flat, dtype=torch.int32)
-    found = build.apply(Gather(0), totals, flat, dtype=torch.int32)
+    found = build.gather(totals, flat, 0)
     return build.apply(ReshapeTo(), found, *build.sizes(at))
 
 

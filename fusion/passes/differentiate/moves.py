@@ -38,7 +38,7 @@ def through_overwrite(build: Tape, g: Node, node: Node, at: int) -> Node:
         corner = with_size(values.shape, dim, g.shape[dim])
         for other, size in enumerate(corner):
             g = build.narrow(g, other, 0, size)
-        return build.expand(build.apply(Gather(dim), g, places, dtype=g.dtype), values.shape)
+        return build.expand(build.gather(g, places, dim), values.shape)
     if node.op.accumulates or not values.numel:
         return g
     return build.apply(node.op, g, build.zeros(g.dtype, values.shape), places, dtype=g.dtype)

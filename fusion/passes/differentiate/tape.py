@@ -23,10 +23,9 @@ from frontend.ir import (
     Reshape,
     Shape,
     Squeeze,
-    Window,
     walk,
 )
-from frontend.shapes import broadcast
+from frontend.shapes import broadcast, flipping
 from fusion.passes.differentiate.conventions import REDIRECT
 from fusion.passes.simplify import simplify
 
@@ -92,8 +91,7 @@ class Tape(Builder):
         return self.expand(self.constant(0, dtype), shape)
 
     def reshape(self, node: Node, shape: Shape) -> Node:
-        node = node.operands[0] if _is_reshape(node) else node
-        return node if node.shape == shape else self.node(Reshape(), (node,), node.dtype, shape)
+        return super().reshape(node.operands[0] if _is_reshape(node) else node, shape)
 
     def permute(self, node: Node, dims: Dims) -> Node:
         return node if list(dims) == sorted(dims) else self.apply(Permute(dims), node)
@@ -102,11 +100,8 @@ class Tape(Builder):
         return self.permute(node, tuple(map(dims.index, range(len(dims)))))
 
     def flip(self, node: Node, dims: Dims) -> Node:
-        steps = tuple(-1 if dim in dims and n > 1 else 1 for dim, n in enumerate(node.shape))
-        starts = tuple(n - 1 if step < 0 else 0 for n, step in zip(node.shape, steps, strict=True))
-        if -1 not in steps:
-            return node
-        return self.node(Window(starts, steps), (node,), node.dtype, node.shape)
+        window = flipping(node.shape, dims)
+        return self.node(window, (node,), node.dtype, node.shape) if -1 in window.steps else node
 
     def pad(self, node: Node, before: tuple[int, ...], shape: Shape) -> Node:
         """With zeros. It also crops."""

@@ -14,7 +14,7 @@ import torch
 
 from frontend.builder import Builder
 from frontend.dtypes import extremes
-from frontend.ir import Gather, Node, Permute, Reshape, SkippableRank, Ticket, Unsqueeze
+from frontend.ir import Node, Permute, SkippableRank, Ticket, Unsqueeze
 from frontend.shapes import with_size
 from fusion.passes.order.rows import Rows, positions
 from fusion.schedule.tiles import blocks, clamp, fewest_side_by_side, longest_selection, round_up
@@ -64,7 +64,7 @@ def element_at(rows: Rows, position: Node) -> Node:
     """Any value for a position past the end."""
     rows = _along_one_dim(rows)
     inside = rows.build.map("minimum", position, rows.number(rows.length))
-    return rows.build.apply(Gather(*rows.dims), rows.x, inside, dtype=rows.x.dtype)
+    return rows.build.gather(rows.x, inside, *rows.dims)
 
 
 def count_numbers(rows: Rows) -> Node:
@@ -131,7 +131,7 @@ def _sample(rows: Rows, filled: Node, size: int) -> Rows:
     within = build.map("fma", real(scrambled), 2.0**-32, 0.5)
     share = build.map("mul", build.map("add", real(stretch), within), 1 / size)
     places = build.cast(build.map("mul", share, real(filled)), rows.counts_in)
-    sample = build.apply(Gather(dim), rows.x, places, dtype=rows.x.dtype)
+    sample = build.gather(rows.x, places, dim)
     return replace(rows, x=build.stored_along(sample, dim), columns=1)
 
 
@@ -175,9 +175,7 @@ def _along_one_dim(rows: Rows) -> Rows:
     order = [dim for dim in range(last) if dim not in rows.dims] + list(rows.dims)
     turned = build.apply(Permute((*order, *range(last + 1, len(x.shape)))), x)
     shape = tuple(1 if dim in rows.dims else size for dim, size in enumerate(x.shape))
-    merged = replace(
-        turned, op=Reshape(), operands=(turned,), shape=with_size(shape, last, rows.length)
-    )
+    merged = build.reshape(turned, with_size(shape, last, rows.length))
     return replace(rows, x=merged, dims=(last,))
 
 

@@ -9,12 +9,10 @@ from frontend.builder import Builder
 from frontend.dtypes import SIGNED_OF_SIZE, extremes
 from frontend.ir import (
     ArgExtreme,
-    Gather,
     LibraryCall,
     Node,
     Pad,
     Parameter,
-    Reshape,
     Tally,
     Top,
     Unsqueeze,
@@ -67,11 +65,11 @@ def _least_in_order(rows: Rows, count: int) -> Node:
         keys, position = _in_groups(rows, _least_in_order(_minima(rows, group), count), group)
     else:
         position = _least(rows, count)
-        keys = build.apply(Gather(dim), keys, position, dtype=keys.dtype)
+        keys = build.gather(keys, position, dim)
     if count <= MOST_RESULTS and keys.shape[dim] <= LONGEST_SORTED:
         return _sorted(build, keys, position, dim, count, length + group * VECTOR_BYTES)
     order = library_order(build, keys, dim)
-    return build.apply(Gather(dim), position, order, dtype=position.dtype)
+    return build.gather(position, order, dim)
 
 
 def _least(rows: Rows, count: int) -> Node:
@@ -116,14 +114,13 @@ def _in_groups(rows: Rows, groups: Node, size: int) -> tuple[Node, Node]:
     within = positions(build, with_size(starts.shape, dim + 1, size), (dim + 1,))
     position = build.map("add", starts, build.cast(within, starts.dtype))
     position = _regrouped(rows, position, groups.shape[dim] * size)
-    return build.apply(Gather(dim), _padded(rows, size), position, dtype=rows.x.dtype), position
+    return build.gather(_padded(rows, size), position, dim), position
 
 
 def _regrouped(rows: Rows, node: Node, *sizes: int) -> Node:
     """With these sizes in place of the rows' dim."""
     (dim,), shape = rows.dims, rows.x.shape
-    new = (*shape[:dim], *sizes, *shape[dim + 1 :])
-    return Node(Reshape(), (node,), node.dtype, new, rows.build.origin)
+    return rows.build.reshape(node, (*shape[:dim], *sizes, *shape[dim + 1 :]))
 
 
 def _up_to_rank(rows: Rows, position: Node, count: int) -> Node:
