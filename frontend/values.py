@@ -119,6 +119,13 @@ class TensorView(Val):
     def shape(self) -> list[Val]:
         return self.ops.shape(self)
 
+    @located
+    def __getitem__(self, key: object) -> "TensorView":
+        """By ints, scalars, slices, `None` and `...`, as in torch."""
+        return self.ops._subscript(self, key)
+
+    __iter__ = None  # or Python would index it without end
+
 
 class IndexTensor(TensorView):
     """A tensor of counts. Like a size, it is an Int that calls itself an Index."""

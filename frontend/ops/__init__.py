@@ -13,6 +13,7 @@ from frontend.ops.random import RandomOps
 from frontend.ops.reductions import ReductionOps
 from frontend.ops.scans import ScanOps
 from frontend.ops.sizes import SizeOps
+from frontend.ops.subscripts import SubscriptOps
 from frontend.ops.views import ViewOps
 from frontend.transcript import located, transcribed
 
@@ -21,6 +22,7 @@ class Ops(
     PointwiseOps,
     MathOps,
     ViewOps,
+    SubscriptOps,
     FactoryOps,
     RandomOps,
     SizeOps,

@@ -17,6 +17,7 @@ from frontend.ops.random import RandomOps
 from frontend.ops.reductions import ReductionOps
 from frontend.ops.scans import ScanOps
 from frontend.ops.sizes import SizeOps
+from frontend.ops.subscripts import SubscriptOps
 from frontend.ops.views import ViewOps
 from frontend.values import Operand, TensorView, Val
 
@@ -24,6 +25,7 @@ class Ops(
     PointwiseOps,
     MathOps,
     ViewOps,
+    SubscriptOps,
     FactoryOps,
     RandomOps,
     SizeOps,
