@@ -117,7 +117,7 @@ class FusionDefinition(OlderRecorder):
 
         A mismatch raises `AssertionError` with references, and `FusionError` without.
         """
-        from fusion.runtime.validation import expect
+        from fusion.runtime.validation import check_results, expect
 
         executor, arguments = self._recorded(), flatten(inputs)
         backend = execute_kwargs.get("backend") or self._default_backend
@@ -130,17 +130,8 @@ class FusionDefinition(OlderRecorder):
             self._complete(error, arguments)
             raise
         results = self.execute(arguments, device=device, **execute_kwargs)
-        if reference_outputs is None:
-            found = [*results, *(arguments[at] for at in sorted(call.destinations))]
-            problems = [each.mismatch(x) for each, x in zip(expected, found, strict=True)]
-        elif len(references := [*map(torch.as_tensor, reference_outputs)]) != len(results):
-            problems = [f"there are {len(results)} outputs, and {len(references)} references"]
-        else:
-            triples = zip(expected, results, references, strict=False)
-            problems = [each.mismatch(x, reference) for each, x, reference in triples]
-        if any(problems):
-            error_type = FusionError if reference_outputs is None else AssertionError
-            raise error_type("validate: " + "\n".join(filter(None, problems)))
+        written = [arguments[at] for at in sorted(call.destinations)]
+        check_results(expected, results, written, reference_outputs)
         return results
 
     def repro_script_for(self, inputs: Iterable[Any] | None = None) -> str:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from frontend.dtypes import WIDEST, Kind, arithmetic_dtype, converted, kind_of
+from frontend.errors import FusionError
 from frontend.ir import Graph, LibraryCall, Map, Node, Output, Overwrite, Quantile, Reduce, Scan
 from fusion.passes.bind import results_of
 from fusion.runtime.call import Call
@@ -103,6 +104,24 @@ def expect(
     ]
     terms = max([1, *lengths])
     return [Expected(*each, terms) for each in zip(named, values, spreads, strict=True)]
+
+
+def check_results(
+    expected: Sequence[Expected],
+    results: list[Tensor],
+    written: list[Tensor],
+    reference_outputs: Sequence[Tensor] | None,
+) -> None:
+    if reference_outputs is None:
+        problems = [each.mismatch(x) for each, x in zip(expected, results + written, strict=True)]
+    elif len(references := [*map(torch.as_tensor, reference_outputs)]) != len(results):
+        problems = [f"there are {len(results)} outputs, and {len(references)} references"]
+    else:
+        triples = zip(expected, results, references, strict=False)
+        problems = [each.mismatch(x, reference) for each, x, reference in triples]
+    if any(problems):
+        error_type = FusionError if reference_outputs is None else AssertionError
+        raise error_type("validate: " + "\n".join(filter(None, problems)))
 
 
 class _Nudged(Evaluator):
