@@ -35,7 +35,7 @@ from frontend.ir import (
     Unsqueeze,
     Window,
 )
-from frontend.shapes import infer_shape, innermost, with_size
+from frontend.shapes import broadcast, infer_shape, innermost, with_size
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,9 @@ class Builder:
     def map(self, name: str, *operands: Node | float, dtype: torch.dtype | None = None) -> Node:
         """A number takes the dtype of the last node."""
         like = [x for x in operands if isinstance(x, Node)][-1].dtype
-        nodes = (x if isinstance(x, Node) else self.constant(x, like) for x in operands)
-        return self.apply(Map(name), *nodes, dtype=dtype)
+        nodes = tuple([x if isinstance(x, Node) else self.constant(x, like) for x in operands])
+        shape = broadcast(self.origin, [node.shape for node in nodes])
+        return self.node(Map(name), nodes, dtype or like, shape)
 
     def compare(self, name: str, left: Node, right: Node | float) -> Node:
         return self.map(name, left, right, dtype=torch.bool)
