@@ -11,8 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from frontend.errors import FusionError
-from fusion import DataType, FusionDefinition
-from fusion.interop import autograd
+from fusion import DataType, FusionDefinition, autograd
 from python_tests.helpers import (
     DEVICE,
     KERNELS,
