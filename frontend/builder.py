@@ -20,22 +20,22 @@ from frontend.ir import (
     Constant,
     Dims,
     Expand,
+    Gather,
     Map,
     Node,
     Primitive,
     Reduce,
+    Reshape,
     Scan,
     Scatter,
     Shape,
     Size,
-    Sized,
     Squeeze,
     Stored,
     Unsqueeze,
     Window,
 )
-from frontend.shapes import infer_shape, innermost, with_size
-from frontend.sized import resolve
+from frontend.shapes import broadcast, infer_shape, innermost, with_size
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,16 @@ class Builder:
         return self.leaf(Constant(value), dtype, shape)
 
     def apply(self, op: Primitive, *operands: Node, dtype: torch.dtype | None = None) -> Node:
-        """Unless a dtype is given, the result has the last operand's (`Sized`: the first's)."""
-        if isinstance(op, Sized):
-            _, shape = resolve(self.origin, op, operands, {})
-            return self.node(op, operands, dtype or operands[0].dtype, shape)
+        """Unless a dtype is given, the result has the last operand's."""
         shape = infer_shape(self.origin, op, [operand.shape for operand in operands])
         return self.node(op, operands, dtype or operands[-1].dtype, shape)
 
     def map(self, name: str, *operands: Node | float, dtype: torch.dtype | None = None) -> Node:
         """A number takes the dtype of the last node."""
         like = [x for x in operands if isinstance(x, Node)][-1].dtype
-        nodes = (x if isinstance(x, Node) else self.constant(x, like) for x in operands)
-        return self.apply(Map(name), *nodes, dtype=dtype)
+        nodes = tuple([x if isinstance(x, Node) else self.constant(x, like) for x in operands])
+        shape = broadcast(self.origin, [node.shape for node in nodes])
+        return self.node(Map(name), nodes, dtype or like, shape)
 
     def compare(self, name: str, left: Node, right: Node | float) -> Node:
         return self.map(name, left, right, dtype=torch.bool)
@@ -80,11 +78,21 @@ class Builder:
     def is_nan(self, node: Node) -> Node:
         return self.compare("ne", node, node)
 
+    def is_same(self, a: Node, b: Node) -> Node:
+        """Equal, or both NaN."""
+        if not a.dtype.is_floating_point:
+            return self.compare("eq", a, b)
+        both_nan = self.map("bitwise_and", self.is_nan(a), self.is_nan(b))
+        return self.map("bitwise_or", self.compare("eq", a, b), both_nan)
+
     def squeeze(self, node: Node, dims: Dims) -> Node:
         return self.apply(Squeeze(dims), node) if dims else node
 
     def unsqueeze(self, node: Node, dims: Iterable[int]) -> Node:
         return self.apply(Unsqueeze(new), node) if (new := tuple(dims)) else node
+
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        return node if node.shape == shape else self.node(Reshape(), (node,), node.dtype, shape)
 
     def expand(self, node: Node, shape: Shape) -> Node:
         return node if node.shape == shape else self.node(Expand(), (node,), node.dtype, shape)
@@ -93,6 +101,9 @@ class Builder:
         rank, shape = len(node.shape), with_size(node.shape, dim, size)
         window = Window(with_size((0,) * rank, dim, start), (1,) * rank)
         return node if node.shape == shape else self.node(window, (node,), node.dtype, shape)
+
+    def gather(self, node: Node, places: Node, dim: int) -> Node:
+        return self.apply(Gather(dim), node, places, dtype=node.dtype)
 
     def scatter(self, node: Node, places: Node, where: Node, dim: int, size: int) -> Node:
         shape = with_size(node.shape, dim, size)

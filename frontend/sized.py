@@ -8,7 +8,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from frontend.arguments import INT64, check_index
+from frontend.builder import Builder
 from frontend.dtypes import Number
 from frontend.errors import FusionError
 from frontend.ir import (
@@ -29,7 +32,7 @@ from frontend.ir import (
 )
 from frontend.library_shapes import library_shapes
 from frontend.scalars import value_of
-from frontend.shapes import check_within, infer_shape, with_size
+from frontend.shapes import check_within, flipping, infer_shape, with_size
 
 Ints = Sequence[int | None]  # None for a number that is not known yet
 Resolved = tuple[Primitive | None, Shape]  # no primitive where the operand serves as it is
@@ -135,6 +138,17 @@ class Fraction(Sized):
     """The operand as it is. Takes it again, to check that it is from 0 to 1."""
 
 
+class SizedBuilder(Builder):
+    """For graphs that are not bound yet."""
+
+    def apply(self, op: Primitive, *operands: Node, dtype: torch.dtype | None = None) -> Node:
+        """Unless a dtype is given, the result of a `Sized` has the first operand's."""
+        if not isinstance(op, Sized):
+            return super().apply(op, *operands, dtype=dtype)
+        _, shape = resolve(self.origin, op, operands, {})
+        return self.node(op, operands, dtype or operands[0].dtype, shape)
+
+
 def resolve(
     origin: str, op: Sized, operands: Sequence[Node], numbers: Mapping[int, Number]
 ) -> Resolved:
@@ -164,9 +178,7 @@ def _apply(origin: str, op: Sized, shape: Shape, values: Ints) -> Resolved:
         case Slice():
             return _sliced(origin, shape, values)
         case Flip(dims):
-            steps = tuple(-1 if dim in dims and size > 1 else 1 for dim, size in enumerate(shape))
-            starts = (size - 1 if step < 0 else 0 for size, step in zip(shape, steps, strict=True))
-            return Window(tuple(starts), steps), shape
+            return flipping(shape, dims), shape
         case Unexpand(dims):
             first = tuple(1 if dim in dims and size else size for dim, size in enumerate(shape))
             return Window((0,) * len(shape), (1,) * len(shape)), first

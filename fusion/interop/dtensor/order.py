@@ -13,7 +13,6 @@ from frontend.ir import (
     Combine,
     Dims,
     Fold,
-    Gather,
     Iota,
     Kth,
     Locate,
@@ -26,7 +25,7 @@ from frontend.ir import (
 from fusion.interop.dtensor.sharding import Part, Sharding, splits_of
 from fusion.interop.dtensor.transfers import RankBuilder
 from fusion.passes.order.narrowing import element_at, highest
-from fusion.passes.order.rows import OfElement, Rows, is_same, positions
+from fusion.passes.order.rows import OfElement, Rows, positions
 from fusion.passes.order.statistics import quantile, value_of_statistic
 
 # Of the answer, in each round. An element is then compared with 15 pivots for each read.
@@ -68,7 +67,7 @@ class _SpreadRows(Rows):
     def own_first(self, x: Node, value: Node, at: Node) -> Node:
         """The least of `at` where this rank's `x` is `value`."""
         build = self.build
-        return self.own("minimum", build.map("where", is_same(build, x, value), at, highest(at)))
+        return self.own("minimum", build.map("where", build.is_same(x, value), at, highest(at)))
 
     def across(self, combine: Combine, own: Node) -> Node:
         return self.build.reduced(combine, own, self.splits, self.is_large)
@@ -147,7 +146,7 @@ def _element(rows: _SpreadRows, value: Node) -> Node:
     for mesh_dim in rows.splits:
         stacks = build.stacked(element, mesh_dim), build.stacked(first, mesh_dim)
         earliest = build.arg_extreme("minimum", stacks[1], (0,))
-        element, first = (build.squeeze(_taken(build, x, earliest, 0), (0,)) for x in stacks)
+        element, first = (build.squeeze(build.gather(x, earliest, 0), (0,)) for x in stacks)
     return element
 
 
@@ -164,7 +163,7 @@ def top(build: RankBuilder, node: Node, x: Part) -> Node:
 
     start = build.parameter(build.place.span(size, splits).start, node.dtype, "start")
     order = best(x.local)
-    values, at = _taken(build, x.local, order, dim), build.map("add", order, start)
+    values, at = build.gather(x.local, order, dim), build.map("add", order, start)
     for depth, mesh_dim in reversed([*enumerate(splits, start=1)]):
         spans = (peer.span(size, splits[:depth]) for peer in build.place.peers(mesh_dim))
         counts = [min(count, len(span)) for span in spans]
@@ -172,9 +171,5 @@ def top(build: RankBuilder, node: Node, x: Part) -> Node:
             build.gathered(x, dim, mesh_dim, counts[0], sum(counts)) for x in (values, at)
         )
         order = best(values)
-        values, at = _taken(build, values, order, dim), _taken(build, at, order, dim)
+        values, at = build.gather(values, order, dim), build.gather(at, order, dim)
     return at
-
-
-def _taken(build: RankBuilder, x: Node, at: Node, dim: int) -> Node:
-    return build.apply(Gather(dim), x, at, dtype=x.dtype)
