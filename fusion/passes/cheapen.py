@@ -34,10 +34,10 @@ def cheapen(graph: Graph) -> Graph:
 
 def _cheap(node: Node) -> Node:
     if tanh := _tanh_beside_one(node):
-        build = Builder(node.origin)
+        build = Builder(tanh.origin)
         two = build.constant(2.0, node.dtype)
         sigmoid = build.map("sigmoid_fast", build.map("mul", two, tanh.operands[0]))
-        return build.map("mul", two, sigmoid)
+        return Builder(node.origin).map("mul", two, sigmoid)
     return replace(node, op=_FAST[node.op]) if node.op in _FAST else node
 
 
