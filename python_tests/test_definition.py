@@ -317,7 +317,7 @@ def test_explain_needs_no_data():
     plan = fd.explain([x], target="b200")
     assert (len(plan.kernels), plan.library_calls) == (3, [])
     assert plan.bytes_moved == pytest.approx(3 * x.nbytes, rel=1e-3)
-    for part in ("b200", f"least possible: {2 * x.nbytes:,}", "ops       sub", "cut       merges"):
+    for part in ("b200", "1.50x the least possible (268 MB)", "ops       sub", "cut       merges"):
         assert part in str(plan)
     with pytest.raises(ValueError, match="got 'v100'"):
         fd.explain([x], target="v100")

@@ -1,6 +1,7 @@
 """Matrix products and attention, which torch runs between kernels."""
 
 import math
+import re
 from functools import partial
 
 import jax
@@ -45,7 +46,7 @@ def test_explain_names_them_and_their_neighbours_fuse():
     x, w, bias = inputs = [whole(2, 5, 8), whole(6, 8), whole(6)]
     plan = define(build, inputs).explain(inputs)
     assert (len(plan.kernels), plan.library_calls) == (3, ["linear", "matmul"])
-    assert "torch: linear of [2, 5, 8], [6, 8], [6]" in str(plan)
+    assert re.search(r"torch: linear\n.*\[2, 5, 8]\n.*\[6, 8]\n.*\[6]\n", str(plan))
     check(build, inputs, [(F.linear(x * 2, w, bias) - 50).relu() @ w + x])
 
 

@@ -15,11 +15,11 @@ from tests.helpers import centre, meta, plan, plan_of
 
 
 def assert_each_cut_is_explained(planned):
-    first, *others = repr(planned).split("\nkernel ")[1:]
+    first, *others = planned.describe().split("\nkernel ")[1:]
     assert "\n  cut " not in first
     for kernel, text in zip(planned.kernels[1:], others, strict=True):
         assert kernel.why_cut
-        assert text.endswith(f"\n  cut       {kernel.why_cut}")
+        assert f" cut {kernel.why_cut} " in " ".join(text.split())
 
 
 def robust_z_score(fd, x):
@@ -143,7 +143,7 @@ def test_a_deep_chain_is_cut_at_most_once_a_link(link, reason):
 
     planned = plan(build, meta(6, 35))
     assert 1 < len([k for k in planned.kernels if "merges" not in k.why_cut]) <= 41
-    assert re.search(f"cut .*({reason})", repr(planned))
+    assert any(re.search(reason, kernel.why_cut) for kernel in planned.kernels)
     assert_each_cut_is_explained(planned)
 
 

@@ -1,8 +1,9 @@
-"""A plan: the kernels of one kind of call, and how they read to a person."""
+"""A plan: the kernels of one kind of call. `fusion/explain/` shows it to a person."""
 
-import itertools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from fusion.codegen.signature import KernelCode, Source
 from fusion.runtime.compiler import CompiledKernel, compile_kernels
@@ -49,6 +50,7 @@ class Plan:
     results: tuple[int | Buffer, ...]  # an argument's position, or memory that the call allocates
     views: Mapping[Buffer, Strided]  # for the results that are returned in another shape
     card: Card
+    names: tuple[str, ...]  # of the arguments
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -79,24 +81,22 @@ class Plan:
             if buffer.argument is not None or buffer in self.results
         )
 
+    def describe(self) -> str:
+        """The text of `str(plan)`, with nothing left out of a large plan."""
+        from fusion.explain.text import plan_text
+
+        return plan_text(self, is_whole=True)
+
+    def save_svg(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture that a notebook shows: each kernel as a box around its ops."""
+        Path(path).write_text(self._repr_svg_(), encoding="utf-8")
+
+    def _repr_svg_(self) -> str:
+        from fusion.explain.svg import plan_svg
+
+        return plan_svg(self)
+
     def __repr__(self) -> str:
-        count = f"{len(self.kernels)} kernel{'' if len(self.kernels) == 1 else 's'}"
-        lines = [
-            f"{count} for {self.card.name}, moving {self.bytes_moved:,} bytes "
-            f"(least possible: {self.least_bytes:,})"
-        ]
-        positions = itertools.count()
-        for step in self.steps:
-            if isinstance(step, LibraryStage):
-                shapes = ", ".join(str(list(view.shape)) for _, view in step.operands)
-                lines.append(f"torch: {step.call.name} of {shapes}")
-                continue
-            lines += [
-                f"kernel {next(positions)}: {step.code.name}",
-                f"  ops       {', '.join(step.body.ops) or 'copy'}",
-                f"  schedule  {step.nest}",
-                f"  bytes     {step.bytes_moved:,}",
-            ]
-            if step.why_cut:
-                lines.append(f"  cut       {step.why_cut}")
-        return "\n".join(lines)
+        from fusion.explain.text import plan_text
+
+        return plan_text(self, is_whole=False)

@@ -87,7 +87,7 @@ def make_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None = 
     steps = [make_kernel(s, overlaps, card) if isinstance(s, Stage) else s for s in stages]
     places: list[int | Buffer] = [*range(len(graph.inputs)), *(write.buffer for write in writes)]
     viewed = {write.buffer: views[write.value] for write in writes if write.value in views}
-    return Plan(steps, tuple(places[at] for at in graph.returns), viewed, card)
+    return Plan(steps, tuple(places[at] for at in graph.returns), viewed, card, call.names)
 
 
 def _new_result(value: Node, graph: Graph, layouts: Layouts) -> Write:

@@ -25,7 +25,7 @@ _SOURCE, _SINK = "source", "sink"
 
 def choose_saved(graph: Graph, forward: Container[Node], gradients: Sequence[Node]) -> list[Node]:
     """`forward` has the values of `graph`, and those that rules asked it for."""
-    import networkx  # type: ignore[import-untyped]  # which takes longer than all of fusion
+    import networkx  # which takes longer than all of fusion
 
     def is_given(node: Node) -> bool:
         is_tensor = isinstance(node.op, Input) and node.op.form != "scalar"
