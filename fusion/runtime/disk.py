@@ -4,11 +4,15 @@ import hashlib
 import logging
 import os
 import re
+import stat
 import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Literal, get_args
 
+Shelf = Literal["kernels", "tuned"]
+SHELVES: tuple[Shelf, ...] = get_args(Shelf)
 MAX_BYTES = 256 * 2**20  # of each shelf; about 20,000 kernels
 _SHARES = 16  # a write weighs only the entries whose names start with the same hex digit
 _OURS = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
@@ -22,7 +26,7 @@ def folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("FUSION_CACHE_DIR") or f"{user_cache}/fusion"))
 
 
-def read(shelf: str, key: str) -> bytes | None:
+def read(shelf: Shelf, key: str) -> bytes | None:
     path = _path(shelf, key)
     try:
         with path.open("rb") as file:
@@ -38,7 +42,7 @@ def read(shelf: str, key: str) -> bytes | None:
     return content
 
 
-def write(shelf: str, key: str, content: bytes) -> None:
+def write(shelf: Shelf, key: str, content: bytes) -> None:
     """Under another name first, so that other processes see all of it or nothing."""
     path = _path(shelf, key)
     try:
@@ -56,7 +60,28 @@ def write(shelf: str, key: str, content: bytes) -> None:
         _warn_once(path.parent.parent, error.strerror)
 
 
-def _path(shelf: str, key: str) -> Path:
+def entries(shelf: Shelf) -> dict[Path, int]:
+    """The bytes of each file that this user's runs left there."""
+    sizes = {}
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for path in (folder() / shelf).iterdir():
+            if _OURS.fullmatch(path.name):
+                with suppress(FileNotFoundError):  # another process dropped it
+                    facts = path.lstat()
+                    if stat.S_ISREG(facts.st_mode) and facts.st_uid == os.geteuid():
+                        sizes[path] = facts.st_size
+    return sizes
+
+
+def clear() -> list[int]:
+    """Removes the `entries` of all shelves, and gives their sizes."""
+    sizes = {path: size for shelf in SHELVES for path, size in entries(shelf).items()}
+    for path in sizes:
+        path.unlink(missing_ok=True)
+    return [*sizes.values()]
+
+
+def _path(shelf: Shelf, key: str) -> Path:
     return folder() / shelf / hashlib.sha256(key.encode()).hexdigest()
 
 
