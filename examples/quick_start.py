@@ -13,7 +13,11 @@ with FusionDefinition() as fd:
     fd.add_output(d - fd.ops.median(d, 1, keepdim=True).values)
 
 plan = fd.explain([t0, t1])
-print(plan.kernels[0].source)
+kernel = plan.kernels[0]
+start = kernel.source.index(
+    f"def {kernel.code.name}("
+)  # the source also holds what the kernel calls
+print(*kernel.source[start:].splitlines()[:16], "    ...\n", sep="\n")
 print(plan)
 
 (out,) = fd.execute([t0, t1], backend=backend)

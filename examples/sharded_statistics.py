@@ -1,5 +1,6 @@
 """Centre sensor readings by their exact medians, when each process holds only some of the samples.
 
+Start it with torchrun:
 torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/sharded_statistics.py
 """
 
@@ -20,6 +21,8 @@ with FusionDefinition() as centre:
     centre.add_output(ops.amax(x))
 
 if __name__ == "__main__":
+    if "LOCAL_RANK" not in os.environ:
+        raise SystemExit(__doc__)  # which has the command
     has_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])  # one for each
     device, backend = ("cuda", "triton") if has_gpus else ("cpu", "interpreter")
     if has_gpus:
