@@ -2,7 +2,7 @@
 
 from torch.torch_version import TorchVersion
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 
 
 def version() -> str:
