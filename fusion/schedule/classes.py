@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from frontend.ir import Fold, Graph, Input, Overwrite, View
 from fusion.schedule.tiles import (
+    LONG_ELEMENT,
     LONGEST_NETWORK,
     LONGEST_RESIDENT,
     ONE_PROGRAM,
@@ -83,12 +84,17 @@ def _of_columns(work: Work) -> SizeClass:
         if length <= LONGEST_RESIDENT:
             shortest, length = _lengths_alike(work, is_tiny and length <= 1024)
     elif is_tiny:
-        length = SMALL // kept
+        is_cheap = length > SHORTEST and work.instructions < LONG_ELEMENT
+        length = SMALL // kept if is_cheap else _power_of_four(max(length, SHORTEST))
     elif not work.can_split or length <= FEW_ROWS:
         length = round_up(length)
     is_rounded = is_tiny or work.kept * length <= SMALL
     like = replace(work, kept=kept if is_rounded else work.kept, reduced=length)
     return SizeClass(replace(like, columns=round_up(work.columns)), Reach.LENGTHS, shortest)
+
+
+def _power_of_four(least: int) -> int:
+    return 4 ** blocks(max(least - 1, 0).bit_length(), 2)
 
 
 def _is_a_usual_width(work: Work) -> bool:
@@ -103,7 +109,7 @@ def _lengths_alike(work: Work, is_latency: bool) -> tuple[int, int]:
     length = tiled_length(work, work.can_peel and not is_latency)
     longest = round_up(max(length, SHORTEST))
     if is_latency and not work.selects and (longest < 1024 or work.sweeps == 1):
-        return 0, 2 * longest if longest.bit_length() % 2 == 0 else longest  # a power of four
+        return 0, _power_of_four(longest)
     step = longest // 2
     if (work.crossed or work.selects) and not (work.sorts or is_latency):
         step //= 4  # Memory does not hide their padding. Median of 4000x2200: 42 at 4096, 17 exact.

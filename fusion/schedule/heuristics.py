@@ -10,6 +10,7 @@ from fusion.schedule.cards import Card
 from fusion.schedule.classes import size_class
 from fusion.schedule.selections import selection_tiles
 from fusion.schedule.tiles import (
+    LONG_ELEMENT,
     LONGEST_RESIDENT,
     MOST_HOISTED,
     ONE_PROGRAM,
@@ -68,7 +69,7 @@ def tiles_for_one_size(work: Work, card: Card) -> Tiles:
 def _pointwise(work: Work) -> Tiles:
     """One 16-byte access a thread, or two where a program would have too little in flight."""
     tile = 4 * WARP * max(work.vector, 4)
-    if work.kept <= SMALL // 4 and work.instructions >= 64:  # its time is that of one thread
+    if work.kept <= SMALL // 4 and work.instructions >= LONG_ELEMENT:
         return Tiles(4 * WARP)
     if work.kept <= 8 * SMALL:
         return Tiles(tile)

@@ -1,4 +1,4 @@
-"""Derives a forward and a backward graph from a bound one. `docs/autograd.md` has the method."""
+"""Derives a forward and a backward graph from a bound one. `docs/pytorch.md` has the method."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace

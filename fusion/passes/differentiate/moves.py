@@ -13,15 +13,16 @@ from fusion.passes.order.rows import positions
 def through_window(build: Tape, g: Node, op: Window, shape: Shape) -> Node:
     """Zeros go between the elements, and then around them."""
     g = build.flip(g, tuple(dim for dim, step in enumerate(op.steps) if step < 0))
-    spans = list(zip(op.starts, op.steps, g.shape, strict=True))
-    for dim, (_, step, size) in enumerate(spans):
-        if abs(step) > 1:
+    before = []
+    for dim, (start, step, size) in enumerate(zip(op.starts, op.steps, g.shape, strict=True)):
+        first, period = min(start, start + step * (size - 1)), abs(step)
+        before.append(first - first % period)
+        if period > 1:
             alone = build.unsqueeze(g, [dim + 1])
-            spread = build.pad(
-                alone, (0,) * len(alone.shape), with_size(alone.shape, dim + 1, abs(step))
-            )
-            g = build.reshape(spread, with_size(g.shape, dim, size * abs(step)))
-    return build.pad(g, tuple(min(at, at + step * (size - 1)) for at, step, size in spans), shape)
+            turn = with_size((0,) * len(alone.shape), dim + 1, first % period)
+            spread = build.pad(alone, turn, with_size(alone.shape, dim + 1, period))
+            g = build.reshape(spread, with_size(g.shape, dim, size * period))
+    return build.pad(g, tuple(before), shape)
 
 
 def through_cat(build: Tape, g: Node, node: Node, at: int) -> Node:

@@ -109,8 +109,20 @@ def _slice_scatter(site: Site, x: Any, new: Any, dim: int, start: Any, end: Any,
         before = sliced(site, x, dim, 0, 0 if start is None else start)
         after = sliced(site, x, dim, before.size(dim) + new.size(dim), None)
         return ops.cat([before, new, after], dim)
+    if _takes_one_turn(site, dim, start, step):
+        dim %= x.ndim
+        turns = (new if at == start else sliced(site, x, dim, at, None, step) for at in range(step))
+        stacked = ops.cat([unsqueeze(site, turn, dim + 1) for turn in turns], dim + 1)
+        return ops.reshape(stacked, x.shape())
     places = sliced(site, ops.iota(x.size(dim)), 0, start, end, step)
     return ops.scatter(x, ops.broadcast_in_dim(places, new.shape(), [dim % x.ndim]), new, dim)
+
+
+def _takes_one_turn(site: Site, dim: int, start: Any, step: Any) -> bool:
+    """Whether it replaces the same one of every few elements, from end to end."""
+    whole, part = (tensor.shape[dim] for tensor in site.examples[:2])
+    is_few = isinstance(start, int) and isinstance(step, int) and 0 <= start < step <= 4
+    return is_few and statically_known_true(part * step == whole)
 
 
 @lowers("select_scatter", smooth=True)
