@@ -87,3 +87,11 @@ def test_a_quotient_that_is_floored_or_compared_is_exact(dtype):
     b = torch.arange(1.0, 2000.0, device=DEVICE)
     for result, value in zip(run(build, 3 * b, b), (3, 3, 1, 3), strict=True):
         assert_matches(result, torch.full_like(b, value, dtype=dtype))
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid"])
+def test_branchless_float32_functions_over_the_whole_range(name):
+    x = torch.arange(-(2**31), 2**31, 2**14 + 1).to(DEVICE, torch.int32).view(torch.float32)
+    x = x[~(x < -87)] if name == "sigmoid" else x  # where results are subnormal or exp overflows
+    (found,) = run(lambda fd, x: getattr(fd.ops, name)(x), x)
+    assert_matches(found, getattr(torch, name)(x.double()).float(), ulps=2)

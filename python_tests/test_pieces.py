@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from frontend.ir import Map
 from fusion.schedule import heuristics
 from python_tests.helpers import (
     DEVICE,
@@ -113,7 +114,7 @@ def test_costly_pieces_and_their_column_sums_share_one_sweep():
 
     large = torch.empty(8192, 1024, device="meta")
     sweep, _ = define(build, [large]).explain([large]).kernels
-    assert sweep.source.count("= hyperbolic_tangent(") == sweep.nest.reduction.pieces * 2 - 1
+    assert sum(step.op == Map("tanh") for step in sweep.body.steps) == 1
 
 
 def test_a_row_sum_keeps_its_cat_whole():
@@ -130,12 +131,11 @@ def test_what_holds_for_a_column_is_computed_once(monkeypatch, schedule):
     x, scale = random_tensor((3, 23, 40), torch.float32), random_tensor((40,), torch.float32)
 
     def build(fd, x, scale):
-        return x * (scale / fd.ops.sqrt(abs(scale) + 1))
+        return x * (scale / (abs(scale) + 1) / scale)
 
     (kernel,) = define(build, [x, scale]).explain([x, scale]).kernels
     assert kernel.nest.reduction.extent == 3 * 23
-    root = (scale.abs() + 1).double().sqrt().float()
-    check(build, [x, scale], [x * (scale / root)])
+    check(build, [x, scale], [build(None, x, scale)])
 
 
 @pytest.mark.parametrize("channels", [3, 20])

@@ -34,6 +34,7 @@ def _wishes(work: Work, card: Card) -> Iterator[Tiles]:
             if width * height * work.itemsize <= SHARED_BYTES:
                 yield Tiles(width, height, min(width * height // 512, 8))
     elif work.reduced == 1:
+        yield Tiles(4 * WARP)
         for warps, accesses in product((4, 8), (1, 2, 4)):
             yield Tiles(WARP * warps * work.vector * accesses, 1, warps)
     elif work.selects:

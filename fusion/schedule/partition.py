@@ -49,9 +49,14 @@ def partition(
     seams = find_seams(walk(write.value for write in writes))
     sliced = [each for write in writes for each in in_slices(write)]
     pieces = [each for write in sliced for each in in_pieces(write, seams)]
-    ways = {len(way): way for way in (writes, sliced, pieces)}.values()
-    wholes = [g for way in ways if isinstance(g := group_of(way, inputs.get, card), Group)]
-    whole = min(wholes[::-1], key=lambda group: group.cost, default=None)
+
+    def cheapest(*ways: Sequence[Write]) -> Group | None:
+        groups = (group_of(way, inputs.get, card) for way in ways)
+        return min((g for g in groups if isinstance(g, Group)), key=lambda g: g.cost, default=None)
+
+    # The cost model sees neither narrow accesses nor long functions, which is what pieces spare.
+    whole = cheapest(pieces) if len(pieces) > len(sliced) else None
+    whole = whole or (cheapest(sliced, writes) if len(sliced) > len(writes) else cheapest(writes))
     if whole:  # Cuts add a launch, and finding them takes longer than all else.
         least = least_cost(whole.content.body, card) + LAUNCH * len(whole.content.default_stages)
         if whole.cost <= COST_MARGIN * least:
