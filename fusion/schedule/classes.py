@@ -84,7 +84,7 @@ def _of_columns(work: Work) -> SizeClass:
         if length <= LONGEST_RESIDENT:
             shortest, length = _lengths_alike(work, is_tiny and length <= 1024)
     elif is_tiny:
-        is_cheap = length > SHORTEST and work.instructions < LONG_ELEMENT
+        is_cheap = work.instructions < LONG_ELEMENT
         length = SMALL // kept if is_cheap else _power_of_four(max(length, SHORTEST))
     elif not work.can_split or length <= FEW_ROWS:
         length = round_up(length)
