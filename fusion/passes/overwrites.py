@@ -9,7 +9,6 @@ import torch
 from frontend.builder import Builder
 from frontend.dtypes import Kind, arithmetic_dtype, kind_of
 from frontend.ir import (
-    Gather,
     Graph,
     Iota,
     Map,
@@ -17,7 +16,6 @@ from frontend.ir import (
     Overwrite,
     Pad,
     Parameter,
-    Reshape,
     Stored,
     Tally,
     Top,
@@ -50,11 +48,7 @@ def _lowered(written: Container[Node], node: Node) -> Node:
         positions = build.cast(positions, torch.int32)
     if values.shape == with_size(base.shape, op.dim, 1):
         # In place it can leave the rest alone. Otherwise it is elementwise, and so fuses.
-        old = (
-            build.apply(Gather(op.dim), base, positions, dtype=base.dtype)
-            if base in written
-            else base
-        )
+        old = build.gather(base, positions, op.dim) if base in written else base
         if op.accumulates:
             wide = (build.cast(x, arithmetic_dtype(base.dtype)) for x in (old, values))
             values = build.cast(build.map("add", *wide), base.dtype)
@@ -76,22 +70,22 @@ def _by_sorting(build: Builder, base: Node, values: Node, positions: Node) -> No
     dim 0, which a scan sums. The last of each run then writes.
     """
     count, size = positions.numel, base.shape[0]
-    flat = build.node(Reshape(), (positions,), positions.dtype, (count,))
+    flat = build.reshape(positions, (count,))
     if count > LONGEST_OWN_SORT:
         order = library_order(build, flat, 0)
     else:
         order = build.apply(Top((0,)), flat, dtype=torch.int64)
-    keys = build.stored_along(build.apply(Gather(0), flat, order, dtype=flat.dtype), 0)
+    keys = build.stored_along(build.gather(flat, order, 0), 0)
     after = build.node(Pad((-1,)), (keys, build.constant(-1, keys.dtype)), keys.dtype, (count,))
     nowhere = build.leaf(Parameter(size), keys.dtype)
     ends = build.map("where", build.compare("ne", keys, after), keys, nowhere)
     order, keys, ends = (build.unsqueeze(x, range(1, len(base.shape))) for x in (order, keys, ends))
 
     wide = arithmetic_dtype(base.dtype).to_real() if size <= EXACT_IN_FLOAT else torch.float64
-    old = build.apply(Gather(0), base, ends, dtype=base.dtype)
+    old = build.gather(base, ends, 0)
     if sum(isinstance(x.op, Map) for x in walk([values])) > MOST_REPEATED_MAPS:
         values = build.apply(Stored(()), values)
-    terms = build.apply(Gather(0), values, order, dtype=values.dtype)
+    terms = build.gather(values, order, 0)
     parts = []
     for start, term in zip(build.reals(old), build.reals(terms), strict=True):
         pairs = build.complex(build.cast(term, wide), build.cast(keys, wide))

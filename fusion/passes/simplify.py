@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from frontend.builder import Builder
+from frontend.builder import Builder, identity_of
 from frontend.dtypes import Number, arithmetic_dtype
 from frontend.ir import (
     ArgExtreme,
@@ -30,7 +30,6 @@ from frontend.ir import (
     Window,
     rewrite,
 )
-from fusion.schedule.body import identity
 
 
 def simplify(graph: Graph) -> Graph:
@@ -75,7 +74,7 @@ def _simplified_fold(node: Node) -> Node:
         case Reduce() | Median() | Kth(), (operand,) if node.fold_length == 1:
             return operand
         case Reduce(combine=combine), _ if node.fold_length == 0:
-            return build.constant(identity(combine, node.dtype), node.dtype, node.shape)
+            return build.constant(identity_of(combine, node.dtype), node.dtype, node.shape)
         case Median(), _ if node.fold_length == 0:
             return build.constant(median_of_nothing(node.dtype), node.dtype, node.shape)
         case Scan(dim), (operand,) if node.shape[dim] == 1:
