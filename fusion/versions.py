@@ -2,7 +2,7 @@
 
 from torch.torch_version import TorchVersion
 
-__version__ = "0.1.0"
+__version__ = "0.1.0"  # a literal, so that setuptools reads it without importing torch
 
 
 def version() -> str:

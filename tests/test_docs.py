@@ -81,6 +81,9 @@ def test_the_chart_shows_the_figures_of_the_tables():
 
 
 def test_the_version_is_the_same_everywhere():
-    declared = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["version"]
+    """A build finds it in the text of a module, as it has no torch to import."""
+    settings = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["setuptools"]
+    *module, name = settings["dynamic"]["version"]["attr"].split(".")
+    declared = re.search(rf'^{name} = "(.*?)"', read(ROOT / f"{'/'.join(module)}.py"), re.M)[1]
     latest = re.search(r"^## (\d\S*)", read(ROOT / "CHANGELOG.md"), re.MULTILINE)[1]
     assert fusion.__version__ == declared == latest
