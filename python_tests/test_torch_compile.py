@@ -449,6 +449,13 @@ def test_the_report_names_what_is_left_and_why():
     assert report.fused_share == 0.5
     assert "y = torch.digamma(x.abs() + 1)" in str(report)
     assert "fused: abs, add" in str(report)
+    assert str(report).splitlines()[0].endswith(", beside 1 library call (mm)")
+
+
+def test_a_report_counts_in_plain_words():
+    ours, report = compiled(lambda x: x + 1)
+    ours(randn(2))
+    assert str(report) == "inference graph: 1 of 1 op fused into 1 region\n  fused: add"
 
 
 def test_a_model_with_a_report_can_be_pickled():

@@ -221,3 +221,18 @@ str(plan(lambda fd, x: -x, meta(4)))
 assert not {"networkx", "fusion.explain.svg"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_a_maximum_that_also_sums_exponentials_says_so():
+    def spelled_out(fd, x):
+        powers = fd.ops.exp(x - fd.ops.max(x, 1, True))
+        return powers / fd.ops.sum(powers, 1, True)
+
+    rows = meta(2, 2**22)
+    assert plan(spelled_out, rows).kernels[0].body.ops == ("online_softmax",)
+    assert plan(lambda fd, x: fd.ops.softmax(x, 1), rows).kernels[0].body.ops == ("softmax",)
+
+
+def test_a_cut_between_two_folds_of_one_description_names_it_once():
+    planned = plan(lambda fd, x: x - fd.ops.median(x, 2, True).values, meta(2, 15, 2**20))
+    assert any(re.fullmatch("median [^a]* occurs twice, .*", x.why_cut) for x in planned.kernels)

@@ -42,6 +42,8 @@ def common_domain(
         if axes.align(other.kept, domain.kept) and _runs_along(other, domain, axes):
             continue
         if domain.is_ordered or domain.ranked or not _cross(domain, other, axes):
+            if other.name == domain.name:
+                return Refusal(f"{domain.name} occurs twice, on rows that do not line up")
             return Refusal(f"{other.name} and {domain.name} run over different axes")
         extents[2:] = [domain.reduced]
     for node, index in roots:

@@ -20,7 +20,7 @@ from fusion.schedule.body import (
 def fold_online(body: Body) -> Body:
     """Online softmax, and Welford's variance."""
     found = {fold: match for fold in body.folds if (match := _match(fold, body))}
-    exponentiated = {x for kind, x, _ in found.values() if kind == "sum_exp"}
+    exponentiated = {x: fold for fold, (kind, x, _) in found.items() if kind == "sum_exp"}
     states: dict[tuple[Accumulator, Step], tuple[Step, ...]] = {}
 
     def state(kind: Accumulator, x: Step, origin: str) -> tuple[Step, ...]:
@@ -29,7 +29,9 @@ def fold_online(body: Body) -> Body:
 
     def online(step: Step, new: dict[Step, Step]) -> Step | None:
         if step in body.folds and step.kind == "maximum" and step.operands[0] in exponentiated:
-            return state("sum_exp", new[step.operands[0]], step.origin)[0]
+            is_one_op = step.origin == exponentiated[step.operands[0]].origin
+            origin = step.origin if is_one_op else "online_softmax"
+            return state("sum_exp", new[step.operands[0]], origin)[0]
         if step not in found:
             return None
         kind, x, c = found[step]

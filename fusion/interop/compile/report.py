@@ -26,11 +26,14 @@ class GraphReport:
     left: list[LeftOp]  # all else that torch runs
 
     def __str__(self) -> str:
+        total, regions = self.fused + len(self.left), len(self.regions)
         lines = [
-            f"{self.kind} graph: {self.fused} of {self.fused + len(self.left)} ops fused into "
-            f"{len(self.regions)} regions, around {len(self.library)} matrix products, "
-            "convolutions and attentions"
+            f"{self.kind} graph: {self.fused} of {total} op{'s' * (total != 1)} fused"
+            + f" into {regions} region{'s' * (regions > 1)}" * bool(regions)
         ]
+        if self.library:
+            calls = f"{len(self.library)} library call{'s' * (len(self.library) > 1)}"
+            lines[0] += f", beside {calls} ({_summary(self.library)})"
         for (op, reason, line), count in Counter(self.left).items():
             lines.append(f"  in torch: {op}{f' ({count} times)' * (count > 1)}, as {reason}")
             lines += [f"    {line}"] * bool(line)
