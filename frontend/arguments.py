@@ -35,7 +35,8 @@ def as_int(op: str, name: str, value: object) -> int:
 
 def as_ints(op: str, name: str, values: object) -> tuple[int, ...]:
     if not isinstance(values, list | tuple | range):
-        raise TypeError(f"{op}: {name} must be a list or tuple of ints; got {values!r}")
+        advice = f". Write [{values}]" if type(values) is int else ""
+        raise TypeError(f"{op}: {name} must be a list or tuple of ints; got {values!r}{advice}")
     return tuple(as_int(op, f"each entry of {name}", value) for value in values)
 
 

@@ -30,3 +30,9 @@ def blaming(statement: int | None) -> Iterator[None]:
 
 def extend_message(error: Exception, text: str) -> None:
     error.args = (f"{error}\n{text}",)
+
+
+def rename_call(error: Exception, name: str) -> None:
+    """For the calls that pass through the checks of `execute`."""
+    if (message := str(error)).startswith("execute:"):
+        error.args = (name + message.removeprefix("execute"),)

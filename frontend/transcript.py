@@ -1,5 +1,6 @@
 """The calls that made a definition, and where in the user's code each of them stands."""
 
+import inspect
 import linecache
 import sys
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ class Line(NamedTuple):
         return f'File "{self.path}", line {self.number}' + (f": {text}" if text else "")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # a frozen one is slower to make
 class Statement:
     method: Callable[..., Any] | str  # of `fd.ops`, or the name of one of `fd`
     arguments: tuple[Any, ...]
@@ -40,7 +41,7 @@ class Transcript:
         self, method: Callable[..., Any] | str, result: Any, /, *arguments: Any, **keywords: Any
     ) -> None:
         """Lists are copied, since users go on to change them."""
-        copies = {name: _copied(value) for name, value in keywords.items()}
+        copies = {name: _copied(value) for name, value in keywords.items()} if keywords else {}
         arguments = tuple(map(_copied, arguments))
         self.statements.append(Statement(method, arguments, copies, _copied(result), _users_line()))
 
@@ -56,6 +57,10 @@ def transcribed(method: Function) -> Function:
         transcript.is_inside_an_op = True
         try:
             result = method(ops, *arguments, **keywords)
+        except TypeError as error:
+            if str(error).startswith(start := f"{method.__qualname__}() "):
+                error.args = (_with_usage(method, str(error).removeprefix(start)),)
+            raise
         finally:
             transcript.is_inside_an_op = False
         transcript.add(method, result, *arguments, **keywords)
@@ -79,8 +84,15 @@ def located(function: Function) -> Function:
     return cast(Function, call)
 
 
+def _with_usage(method: Callable[..., Any], complaint: str) -> str:
+    """For arguments that do not fit the signature, where Python names a class of ours."""
+    _, *parameters = inspect.signature(method).parameters.values()
+    usage = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return f"{method.__name__}: {complaint}. Write ops.{method.__name__}{usage}"
+
+
 def _users_line() -> Line:
-    frame = sys._getframe()
+    frame = sys._getframe(2)  # the caller is ours too
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OURS):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)

@@ -9,6 +9,7 @@ import torch
 from frontend.arguments import NumberLike
 from frontend.dtypes import DATA_TYPES, DataType
 from frontend.errors import FusionError
+from frontend.habits import UncalledShape, no_method
 from frontend.ir import Constant, Node, Size
 from frontend.printer import format_type
 from frontend.transcript import located
@@ -75,6 +76,20 @@ class Val:
             f"bool: {self!r} has no value while recording; choose between values with ops.where"
         )
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Subclasses of a definition keep values in attributes. Past its block they have no use."""
+        return type(None), ()
+
+    if not TYPE_CHECKING:  # which would then let every name pass
+
+        def __getattr__(self, name: str) -> Any:
+            raise no_method(self, name)
+
     __hash__ = object.__hash__
 
     __add__, __radd__ = _operators("add")
@@ -118,6 +133,11 @@ class TensorView(Val):
 
     def shape(self) -> list[Val]:
         return self.ops.shape(self)
+
+    if not TYPE_CHECKING:
+        shape = property(UncalledShape, doc="`shape()` gives the size of each dimension.")
+
+    __matmul__, __rmatmul__ = _operators("matmul")
 
     @located
     def __getitem__(self, key: object) -> "TensorView":

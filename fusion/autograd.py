@@ -1,19 +1,20 @@
 """A definition as a function that takes part in torch's autograd, with a fused backward pass."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from typing import Any
+from operator import methodcaller
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from frontend.errors import FusionError
+from frontend.errors import FusionError, rename_call
 from frontend.ir import Graph, Input, LibraryCall
+from frontend.ops import Ops
 from frontend.scalars import inputs_behind_sizes
-from frontend.transcript import Statement
 from fusion.cache import FusionCache
 from fusion.passes.bind import bind_generator
 from fusion.passes.differentiate import Derivative, differentiate
@@ -26,31 +27,44 @@ from fusion.runtime.placement import check_options, place
 from fusion.runtime.plan import Plan
 from fusion.schedule.layout import Buffer
 
-Complete = Callable[[FusionError, list[Any]], None]  # adds the user's line to an error
 CACHED_BACKWARDS = 64  # for each kind of call, by which outputs have gradients
 
 # Equal definitions share their passes, for as long as they share an executor.
 _SHARED: WeakKeyDictionary[Executor, dict[Hashable, Callable[..., "_Passes"]]] = WeakKeyDictionary()
 
 
+class Definition(Protocol):
+    """What a function needs of the `FusionDefinition` that makes it."""
+
+    _default_backend: str | None
+
+    @property
+    def ops(self) -> Ops: ...
+    def _recorded(self) -> Executor: ...
+    def _complete(self, error: FusionError, arguments: list[Any]) -> None: ...
+
+
 class FusedFunction:
     """`f(*inputs)` gives the definition's outputs as a tuple."""
 
-    def __init__(
-        self,
-        executor: Executor,
-        statements: Sequence[Statement],
-        backend: str | None,
-        complete: Complete,
-    ) -> None:
+    def __init__(self, fd: Definition, backend: str | None) -> None:
+        self._fd, self._named_backend = fd, backend
+        backend = fd._default_backend if backend is None else backend
+        executor, statements = fd._recorded(), fd.ops._transcript.statements
         check_options(None, backend, False)
         graph = executor.graph
-        self._executor, self._backend, self._complete = executor, backend, complete
+        self._executor, self._backend = executor, backend
         self._size_inputs = inputs_behind_sizes(graph)
         marked = FusionCache.get()._shared(Executor(mark_conventions(graph, statements)))
         options = side_effects(graph, statements), backend
         passes = lru_cache(CACHED_CALLS)(partial(_Passes, marked.graph, *options))
         self._passes = _SHARED.setdefault(marked, {}).setdefault(options, passes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the call that made it, and the user's own attributes."""
+        ours = "_fd", "_named_backend", "_executor", "_backend", "_size_inputs", "_passes"
+        theirs = {name: value for name, value in vars(self).items() if name not in ours}
+        return methodcaller("as_function", backend=self._named_backend), (self._fd,), theirs
 
     def __call__(self, *inputs: Any) -> tuple[Tensor, ...]:
         if torch.compiler.is_dynamo_compiling():  # which would trace our compiler
@@ -66,8 +80,8 @@ class FusedFunction:
                 if passes.differentiable:
                     return passes.apply(arguments)
             return tuple(self._executor.execute(arguments, None, None, self._backend, False))
-        except FusionError as error:
-            self._complete(error, arguments)
+        except (FusionError, TypeError) as error:
+            self._complete(error, arguments, "as_function")
             raise
 
     def explain(self, *inputs: Any, target: str | None = None) -> tuple[Plan, Plan]:
@@ -78,9 +92,14 @@ class FusedFunction:
         arguments = flatten(inputs)
         try:
             return self._passes_for(arguments, _needs(arguments)).explain(arguments, target)
-        except FusionError as error:
-            self._complete(error, arguments)
+        except (FusionError, TypeError) as error:
+            self._complete(error, arguments, "explain")
             raise
+
+    def _complete(self, error: Exception, arguments: list[Any], call: str) -> None:
+        rename_call(error, call)
+        if isinstance(error, FusionError):
+            self._fd._complete(error, arguments)
 
     def _passes_for(self, arguments: list[Any], needs: tuple[bool, ...]) -> "_Passes":
         facts = fingerprint(arguments)

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from frontend.errors import FusionError, InternalError, extend_message
+from frontend.dtypes import DataType
+from frontend.errors import FusionError, InternalError, extend_message, rename_call
 from frontend.older import OlderRecorder
+from frontend.source import FUNCTION, format_definition
 from fusion.cache import FusionCache, LruFusionCache
 from fusion.repro import repro_script
 from fusion.runtime.facts import flatten, listed
@@ -36,6 +38,38 @@ class FusionDefinition(OlderRecorder):
             from fusion.runtime.executor import Executor
 
             self._executor = FusionCache.get()._shared(Executor(self._graph))
+
+    if not TYPE_CHECKING:  # which would then let the call pass
+
+        def __call__(self, *inputs: Any, **options: Any) -> None:
+            raise TypeError(
+                "FusionDefinition: is not called; write fd.execute([a, b]), "
+                "or fd.as_function()(a, b) for autograd"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recording = _Recording(self) if self._was_entered else None
+        return self._restored, (recording,), self.__getstate__()
+
+    def __getstate__(self) -> Any:
+        """The user's own attributes. A subclass with slots has a pair of dicts."""
+        state, ours = super().__getstate__(), vars(FusionDefinition())
+        theirs = {name: value for name, value in vars(self).items() if name not in ours}
+        return (theirs, state[1]) if isinstance(state, tuple) else theirs
+
+    @classmethod
+    def _restored(cls, recording: "_Recording | str | None") -> Self:
+        """Pickles name this method and pass it the text of `repr`, so both must stay."""
+        plain = FusionDefinition()  # a subclass's methods have had their effect on that text
+        if isinstance(recording, str):
+            scope: dict[str, Any] = {"FusionDefinition": FusionDefinition, "DataType": DataType}
+            exec(compile(recording, "<repr of an unpickled definition>", "exec"), scope)
+            with plain:
+                scope[FUNCTION](plain)
+        source = recording.fd if isinstance(recording, _Recording) else plain
+        fd = object.__new__(cls)
+        vars(fd).update({name: vars(source)[name] for name in vars(plain)})
+        return fd
 
     def execute(
         self,
@@ -89,9 +123,11 @@ class FusionDefinition(OlderRecorder):
         """
         from fusion.autograd import FusedFunction
 
-        backend = self._default_backend if backend is None else backend
-        executor = self._recorded()
-        return FusedFunction(executor, self.ops._transcript.statements, backend, self._complete)
+        try:
+            return FusedFunction(self, backend)
+        except (NotImplementedError, ValueError) as error:
+            rename_call(error, "as_function")
+            raise
 
     def explain(self, inputs: Iterable[Any], target: str | None = None) -> "Plan":
         """The kernels that `execute` would launch, without compiling or running them.
@@ -167,3 +203,18 @@ class FusionDefinition(OlderRecorder):
         if isinstance(error, InternalError):
             script = self.repro_script_for(arguments)
             extend_message(error, f"Please report it, with this script:\n\n{script}")
+
+
+class _Recording:
+    """Copies of a definition share it, and so keep the user's lines. A pickle holds its text."""
+
+    def __init__(self, fd: FusionDefinition) -> None:
+        self.fd = fd
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        if self.fd._graph is None:
+            raise FusionError("pickle: a `with fd:` block must first end without an error")
+        return str, (format_definition(self.fd.ops._transcript.statements),)

@@ -362,6 +362,7 @@ OTHERS = {
     "test_ops": "where cast complex size shape clamp",
     "test_views": "broadcast broadcast_in_dim expand squeeze permute reshape slice flip pad cat "
     "stride_order full iota",
+    "test_habits": "stack transpose unsqueeze std",
     "test_order": "nanmedian kthvalue quantile topk sort argsort",
     "test_scans": "cumsum cumprod cummin cummax",
     "test_composites": "var var_mean welford softmax log_softmax logsumexp layer_norm "

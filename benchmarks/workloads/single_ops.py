@@ -163,6 +163,7 @@ def _folds():
             prepare = _near_one if "prod" in op else None
             yield _with(f"{op} dim={dim}", [MATRIX], dim, prepare=prepare, compare=values)
         yield _with(f"var dim={dim}", [MATRIX], [dim])
+        yield _with(f"std dim={dim}", [MATRIX], dim)
         yield _with(f"var_mean dim={dim}", [MATRIX], [dim])
     yield _op(
         "welford",
@@ -193,6 +194,8 @@ def _values_alone(function, inputs, results):
 
 def _moves():
     yield _copied("permute", torch.t, [1, 0])
+    yield _copied("transpose", torch.t, 0, 1)
+    yield _copied("unsqueeze", lambda x: x[None], 0)
     yield _copied("reshape", lambda x: x.view(-1, 64), [-1, 64])
     yield _copied("slice", lambda x: x[:, 1:-2], [0, 1], [ROWS, WIDTH - 2])
     yield _copied("squeeze", lambda x: x[0], [0], shape=(1, *SHAPE))
@@ -203,6 +206,7 @@ def _moves():
     yield _with("flip", [MATRIX], [1])
     yield _with("pad", [MATRIX], [1, 2, 3, 4], theirs=F.pad)
     yield _op("cat", [MATRIX] * 2, lambda ops, *xs: ops.cat(xs, 1), lambda *xs: torch.cat(xs, 1))
+    yield _op("stack", [MATRIX] * 2, lambda ops, *xs: ops.stack(xs), lambda *xs: torch.stack(xs))
     yield _op("triu", [MATRIX])
     yield _op(
         "full", [ROW], lambda ops, x: ops.full(SHAPE, 3, float32), lambda x: x.new_full(SHAPE, 3)

@@ -1,5 +1,8 @@
 """`fd.ops`: one module for each family of ops."""
 
+from typing import NoReturn
+
+from frontend.habits import no_op
 from frontend.ops.batch_norm import BatchNormOps
 from frontend.ops.composites import CompositeOps
 from frontend.ops.factories import FactoryOps
@@ -36,6 +39,10 @@ class Ops(
     LibraryOps,
 ):
     """The ops of one definition."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """The stub leaves this out, so that type checkers still see a wrong name."""
+        raise no_op(self, name)
 
 
 for name in dir(Ops):

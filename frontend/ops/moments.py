@@ -46,6 +46,20 @@ class MomentOps(FoldFamily):
         """The squared deviations from the mean, summed and divided by `max(N - correction, 0)`."""
         return self._var_mean("var", arg, dims, correction, keepdim).var
 
+    def std(
+        self, arg: TensorView, dim: DimsLike = None, *, correction: int = 1, keepdim: bool = False
+    ) -> TensorView:
+        """The root of `var` over `dim` (all by default), in the real dtype of `arg`."""
+        build, node = self._builder("std"), self._tensor_node("std", arg)
+        check_kind("std", kind_of(node.dtype), FLOATS | {Kind.COMPLEX}, node)
+        var = self._var_mean("std", arg, dims_or_all("std", dim, node), correction, keepdim).var
+        # As in torch, a constant row has the gradient 0, where that of the root is infinite.
+        is_zero = build.compare("eq", var.node, 0.0)
+        root = build.map("sqrt", build.map("where", is_zero, 1.0, var.node))
+        return self._tensor(
+            build.cast(build.map("where", is_zero, 0.0, root), node.dtype.to_real())
+        )
+
     def var_mean(
         self, arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
     ) -> VarMean:

@@ -9,7 +9,7 @@ from frontend.arguments import as_distinct_dims, as_flag, as_int, as_ints, check
 from frontend.descriptor import memory_order
 from frontend.dtypes import DATA_TYPES, arithmetic_dtype, kind_of
 from frontend.errors import FusionError
-from frontend.ir import Arrange, Cat, Constant, Permute, Squeeze, Unsqueeze
+from frontend.ir import Arrange, Cat, Constant, Node, Permute, Squeeze, Unsqueeze
 from frontend.ops.base import OpFamily
 from frontend.sized import ExpandTo, Flip, PadBy, ReshapeTo, Slice, Unexpand
 from frontend.values import Operand, ShapeLike, TensorView
@@ -57,6 +57,20 @@ class ViewOps(OpFamily):
         if as_flag("squeeze", "squeeze_expanded", squeeze_expanded):
             node = build.apply(Unexpand(dropped), node)
         return self._tensor(build.apply(Squeeze(dropped), node))
+
+    def unsqueeze(self, arg: TensorView, dim: int) -> TensorView:
+        """With a new dim of size 1, which is `dim` of the result."""
+        build, node = self._builder("unsqueeze"), self._tensor_node("unsqueeze", arg)
+        dim = wrap_dim("unsqueeze", as_int("unsqueeze", "dim", dim), arg.ndim + 1)
+        return self._tensor(build.unsqueeze(node, [dim]))
+
+    def transpose(self, arg: TensorView, dim0: int, dim1: int) -> TensorView:
+        """With these two dims swapped."""
+        op = "transpose"
+        build, node = self._builder(op), self._tensor_node(op, arg)
+        a, b = (wrap_dim(op, as_int(op, "each dim", dim), arg.ndim or 1) for dim in (dim0, dim1))
+        dims = tuple({a: b, b: a}.get(dim, dim) for dim in range(arg.ndim))
+        return self._tensor(build.apply(Permute(dims), node))
 
     def permute(self, arg: TensorView, dims: Sequence[int]) -> TensorView:
         """Dim `i` of the result is `dims[i]` of `arg`."""
@@ -122,7 +136,8 @@ class ViewOps(OpFamily):
         if kind_of(ground.dtype) is not kind_of(node.dtype):
             raise FusionError(
                 f"pad: value must be of the tensor's kind, {kind_of(node.dtype)}; "
-                f"got one of kind {kind_of(ground.dtype)}"
+                f"got one of kind {kind_of(ground.dtype)}. "
+                f"Write a number like {(False, 0, 0.0, 0j)[kind_of(node.dtype)]}, or use ops.cast"
             )
         widths += [build.constant(0, torch.int64)] * (2 * arg.ndim - len(widths))
         by_dim = (width for at in range(0, len(widths), 2)[::-1] for width in widths[at : at + 2])
@@ -132,23 +147,32 @@ class ViewOps(OpFamily):
         self, tensors: Sequence[TensorView], dim: int = 0, manual_padding: bool | int = False
     ) -> TensorView:
         """Joined along `dim`. With `manual_padding`, each is already padded with zeros to fit."""
-        build = self._builder("cat")
-        if not isinstance(tensors, list | tuple):
-            raise TypeError(f"cat: tensors must be a list or tuple; got {tensors!r}")
-        nodes = [self._tensor_node("cat", tensor, "each entry of tensors") for tensor in tensors]
-        if not nodes:
-            raise FusionError("cat: needs at least one tensor; got none")
-        if len({(node.dtype, len(node.shape)) for node in nodes}) > 1:
-            got = ", ".join(f"{DATA_TYPES[n.dtype].name} of rank {len(n.shape)}" for n in nodes)
-            raise FusionError(f"cat: tensors must have one dtype and one rank; got {got}")
+        build, nodes = self._builder("cat"), self._alike("cat", tensors)
         dim, dtype = wrap_dim("cat", as_int("cat", "dim", dim), len(nodes[0].shape)), nodes[0].dtype
         if not as_flag("cat", "manual_padding", manual_padding):
             return self._tensor(build.apply(Cat(dim), *nodes))
         wide = (build.cast(node, arithmetic_dtype(dtype)) for node in nodes)
         return self._tensor(build.cast(reduce(partial(build.map, "add"), wide), dtype))
 
+    def stack(self, tensors: Sequence[TensorView], dim: int = 0) -> TensorView:
+        """Tensors of one shape and dtype, joined along a new `dim`."""
+        build, nodes = self._builder("stack"), self._alike("stack", tensors)
+        dim = wrap_dim("stack", as_int("stack", "dim", dim), len(nodes[0].shape) + 1)
+        return self._tensor(build.apply(Cat(dim), *(build.unsqueeze(x, [dim]) for x in nodes)))
+
     def stride_order(self, arg: TensorView, stride_order: Sequence[int]) -> TensorView:
         """`arg`, which as an output is dense in this order: 0 marks the innermost dim."""
         build, node = self._builder("stride_order"), self._tensor_node("stride_order", arg)
         order = memory_order("stride_order", node.shape, stride_order)
         return self._tensor(build.apply(Arrange(order), node) if order else node)
+
+    def _alike(self, op: str, tensors: object) -> list[Node]:
+        if not isinstance(tensors, list | tuple):
+            raise TypeError(f"{op}: tensors must be a list or tuple; got {tensors!r}")
+        nodes = [self._tensor_node(op, tensor, "each entry of tensors") for tensor in tensors]
+        if not nodes:
+            raise FusionError(f"{op}: needs at least one tensor; got none")
+        if len({(node.dtype, len(node.shape)) for node in nodes}) > 1:
+            got = ", ".join(f"{DATA_TYPES[n.dtype].name} of rank {len(n.shape)}" for n in nodes)
+            raise FusionError(f"{op}: tensors must have one dtype and one rank; got {got}")
+        return nodes
