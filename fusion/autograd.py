@@ -16,6 +16,7 @@ from frontend.ir import Graph, Input, LibraryCall
 from frontend.ops import Ops
 from frontend.scalars import inputs_behind_sizes
 from fusion.cache import FusionCache
+from fusion.explain.explanation import Explanation
 from fusion.passes.bind import bind_generator
 from fusion.passes.differentiate import Derivative, differentiate
 from fusion.passes.differentiate.conventions import mark_conventions, side_effects
@@ -84,14 +85,15 @@ class FusedFunction:
             self._complete(error, arguments, "as_function")
             raise
 
-    def explain(self, *inputs: Any, target: str | None = None) -> tuple[Plan, Plan]:
+    def explain(self, *inputs: Any, target: str | None = None) -> tuple[Explanation, ...]:
         """The forward and the backward pass, with a gradient for every output that can have one.
 
         As in `fd.explain`, nothing is compiled or run, and inputs may be meta tensors.
         """
         arguments = flatten(inputs)
         try:
-            return self._passes_for(arguments, _needs(arguments)).explain(arguments, target)
+            plans = self._passes_for(arguments, _needs(arguments)).explain(arguments, target)
+            return tuple(map(Explanation.of, plans))
         except (FusionError, TypeError) as error:
             self._complete(error, arguments, "explain")
             raise

@@ -18,8 +18,8 @@ from fusion.runtime.placement import DeviceLike, check_options, place
 
 if TYPE_CHECKING:  # The compiler loads with the first definition, which halves the time to import.
     from fusion.autograd import FusedFunction
+    from fusion.explain.explanation import Explanation
     from fusion.runtime.executor import Executor
-    from fusion.runtime.plan import Plan
 
 
 class FusionDefinition(OlderRecorder):
@@ -129,15 +129,17 @@ class FusionDefinition(OlderRecorder):
             rename_call(error, "as_function")
             raise
 
-    def explain(self, inputs: Iterable[Any], target: str | None = None) -> "Plan":
+    def explain(self, inputs: Iterable[Any], target: str | None = None) -> "Explanation":
         """The kernels that `execute` would launch, without compiling or running them.
 
         Inputs may be meta tensors. `target` is "a100", "h100", "h200" or "b200"; by default the
         current card, or "h100" without one.
         """
+        from fusion.explain.explanation import Explanation
+
         executor, arguments = self._recorded(), flatten(inputs)
         try:
-            return executor.explain(arguments, target)
+            return Explanation.of(executor.explain(arguments, target))
         except FusionError as error:
             self._complete(error, arguments)
             raise

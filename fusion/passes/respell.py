@@ -14,6 +14,8 @@ _KEEPING_ZEROS = {Map("mul"), Map("neg"), Map("abs"), _CAST}
 
 
 def respell(graph: Graph, capability: int) -> Graph:
+    if not any(x.op == _DIV or x.dtype == torch.float8_e4m3fn for x in graph.nodes):
+        return graph
     sparse: set[Node] = set()
 
     def respelled(node: Node) -> Node:

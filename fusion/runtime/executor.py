@@ -224,7 +224,8 @@ def _logged_plan(call: Call, overlaps: Overlaps, card: Card, tuner: Tuner | None
     ready = None if tuner else made_ahead(call, overlaps, card)
     plan = ready or make_plan(call, overlaps, card, tuner)
     shapes = [list(facts.shape) for facts in call.tensors.values()]
-    _log.info("planned for %s in %.1f ms: %r", shapes, 1000 * (time.perf_counter() - start), plan)
+    milliseconds = 1000 * (time.perf_counter() - start)
+    _log.info("planned for %s in %.1f ms: %r", shapes, milliseconds, plan.kernels)
     return plan
 
 

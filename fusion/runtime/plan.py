@@ -1,9 +1,7 @@
 """A plan: the kernels of one kind of call. `fusion/explain/` shows it to a person."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from fusion.codegen.signature import KernelCode, Source
 from fusion.runtime.compiler import CompiledKernel, compile_kernels
@@ -80,23 +78,3 @@ class Plan:
             for buffer in [*read - {*self.results}, *written]
             if buffer.argument is not None or buffer in self.results
         )
-
-    def describe(self) -> str:
-        """The text of `str(plan)`, with nothing left out of a large plan."""
-        from fusion.explain.text import plan_text
-
-        return plan_text(self, is_whole=True)
-
-    def save_svg(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture that a notebook shows: each kernel as a box around its ops."""
-        Path(path).write_text(self._repr_svg_(), encoding="utf-8")
-
-    def _repr_svg_(self) -> str:
-        from fusion.explain.svg import plan_svg
-
-        return plan_svg(self)
-
-    def __repr__(self) -> str:
-        from fusion.explain.text import plan_text
-
-        return plan_text(self, is_whole=False)

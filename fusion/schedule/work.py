@@ -44,7 +44,7 @@ class Work:
     gathers: bool = False  # each element from a place of its own
     has_long_function: bool = False
     instructions: int = 1  # for each element, in the longest sweep
-    hoisted: int = 0  # registers for the values of a row or column that a sweep's elements use
+    hoisted: int = 0  # registers for the values of a column that a sweep's elements use
     scans: bool = False
     crossed: bool = False
     can_split: bool = True
@@ -180,6 +180,7 @@ class Streams:
         inner_columns = inner_run(outside, self.kept) + self.inner
         is_plain = not (selections or body.scans or body.crossed)
         maps = {step.op for step in body.steps if isinstance(step.op, Map)}
+        has_columns = self.columns or self.inner  # the second once they are deferred
         swept = [sweep.steps for sweep in online.sweeps] or [body.steps]
         return Work(
             kept=count_points(self.kept),
@@ -206,7 +207,7 @@ class Streams:
             gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
             has_long_function=not _LONG_FUNCTIONS.isdisjoint(maps),
             instructions=max(sum(map(instructions, steps)) for steps in swept),
-            hoisted=max((_hoisted(online, sweep) for sweep in online.sweeps), default=0),
+            hoisted=max(_hoisted(online, x) for x in online.sweeps) if has_columns else 0,
             scans=bool(body.scans),
             crossed=bool(body.crossed),
             can_split=is_plain or _has_only_first_scans(body),

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.graph import _BoxedCodeGen
 
 from fusion.definition import FusionDefinition
+from fusion.explain.explanation import Explanation
 from fusion.interop.compile.donation import format_of
 from fusion.interop.compile.nodes import (
     aten,
@@ -26,7 +27,6 @@ from fusion.interop.compile.nodes import (
 from fusion.interop.compile.recording import record
 from fusion.interop.compile.regions import Region
 from fusion.interop.compile.shortcuts import DIRECT, view_in_one_step
-from fusion.runtime.plan import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class FusedRegion:
     has_known_sizes: bool  # unlike after `nonzero`, where the examples are guesses
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> Explanation:
         return self.definition.explain(self.examples)
 
 
