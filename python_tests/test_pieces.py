@@ -126,6 +126,23 @@ def test_a_row_sum_keeps_its_cat_whole():
     assert len(define(build, [large]).explain([large]).kernels) == 1
 
 
+def test_the_pieces_of_a_cut_point_stay_in_one_kernel():
+    def build(fd, x):
+        mixed = interleave(fd.ops, [fd.ops.transpose(x, 0, 1), x])
+        return fd.ops.cumsum(x, 0), fd.ops.sum(mixed, 0), fd.ops.sum(x, 1)
+
+    x = random_tensor((8, 8), torch.int8).float()
+    check(build, [x], [x.cumsum(0), torch.stack([x.T, x], 2).flatten(1).sum(0), x.sum(1)])
+
+
+def test_a_wide_cat_stores_operands_that_have_seams():
+    def build(fd, x):
+        return -fd.ops.cat([interleave(fd.ops, [x, -x])] * 9, 0)
+
+    x = random_tensor((2, 3), torch.int32)
+    check(build, [x], [torch.stack([-x, x], 2).flatten(1).repeat(9, 1)])
+
+
 def test_what_holds_for_a_column_is_computed_once(monkeypatch, schedule):
     monkeypatch.setattr(heuristics, "SMALL", 0)
     x, scale = random_tensor((3, 23, 40), torch.float32), random_tensor((40,), torch.float32)

@@ -6,9 +6,10 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import islice
+from heapq import merge
+from itertools import groupby, islice
 
-from frontend.ir import Cat, LibraryCall, Node, Overwrite, walk
+from frontend.ir import Cat, Fold, LibraryCall, Node, Overwrite, Scatter, walk
 from fusion.schedule.cards import Card
 from fusion.schedule.clusters import SharedMemory
 from fusion.schedule.code_size import MAX_INSTRUCTIONS, code_size
@@ -63,7 +64,19 @@ def in_slices(write: Write) -> list[Write]:
     ]
 
 
-def in_pieces(write: Write, seams: Mapping[Node, Seam]) -> list[Write]:
+def group_in_pieces(
+    writes: Sequence[Write], seams: Mapping[Node, Seam], buffer_of: BufferOf, card: Card
+) -> Group | None:
+    """If some have seams, and all the pieces fit one kernel.
+
+    Callers prefer it at any cost, as the model sees neither narrow accesses nor long functions.
+    """
+    pieces = [piece for write in writes for piece in _in_pieces(write, seams)]
+    group = group_of(pieces, buffer_of, card) if len(pieces) > len(writes) else None
+    return group if isinstance(group, Group) else None
+
+
+def _in_pieces(write: Write, seams: Mapping[Node, Seam]) -> list[Write]:
     seam = seams.get(write.value)
     if not seam or write.buffer.argument is not None:
         return [write]
@@ -80,7 +93,7 @@ class Drafts:
     ) -> None:
         self.groups: list[Group | LibraryStage] = []
         self.cuts: dict[Node, Buffer] = {}
-        self.inputs, self.seams, self._card = inputs, seams, card
+        self.inputs, self._seams, self._card = inputs, seams, card
         self._calls: dict[Hashable, int] = {}  # the place of each call of torch among the groups
         self._writes: defaultdict[int, list[Write]] = defaultdict(list)
         self._reserved = 0
@@ -108,11 +121,11 @@ class Drafts:
             copied = self.place(Write(node.operands[0], write.buffer))
             self._home[node] = self.place(scattered(write), first=copied + 1)
         else:
-            self._home[node] = max(self.place(piece) for piece in in_pieces(write, self.seams))
+            self._home[node] = self.place(write)
         self.cuts[node] = write.buffer
 
-    def mark_stored(self, cut: Write, pieces: Sequence[Write]) -> None:
-        self._home[cut.value] = max(self._position_of[piece] for piece in pieces)
+    def mark_stored(self, cut: Write, slices: Sequence[Write]) -> None:
+        self._home[cut.value] = max(self._position_of[each] for each in slices)
         self.cuts[cut.value] = cut.buffer
 
     def place_together(self, writes: Sequence[Write], cuts: Sequence[Write]) -> bool:
@@ -137,8 +150,8 @@ class Drafts:
         value = write.value
         homes, destinations = self._sources(value)
         earliest = max([first, self._last_reader[write.buffer.argument], *homes])
-        alike = self._by_size[write.size]
-        later = (alike[at] for at in range(bisect(alike, earliest), len(alike)))
+        alike = (self._by_size[size] for size in self._sizes(value, _grid_size(value)))
+        later = (at for at, _ in groupby(merge(*(_after(earliest, each) for each in alike))))
         roomy = (at for at in later if at not in self._full and self._has_room(at))
         offers = [earliest, *islice(roomy, MAX_OFFERS)] if earliest < len(self.groups) else []
         position, group = self._cheapest(write, offers)
@@ -183,11 +196,17 @@ class Drafts:
         self._writes[position] += writes
         self._position_of |= dict.fromkeys(writes, position)
         self._reserved -= len(writes)
-        for size in {size for w in writes for size in (w.size, w.value.numel // w.share)}:
+        values = (write.value for write in writes)
+        for size in {size for x in values for size in self._sizes(x, _grid_size(x), x.numel)}:
             alike = self._by_size[size]
             alike[bisect_left(alike, position) : bisect(alike, position)] = [position]
         for destination in read:
             self._last_reader[destination] = max(self._last_reader[destination], position)
+
+    def _sizes(self, value: Node, *whole: int) -> set[int]:
+        """These, and what they are for one piece of the value."""
+        count = self._seams[value].count if value in self._seams else 1
+        return {*whole, *(size // count for size in whole)}
 
     def _place_library_call(self, node: Node, call: LibraryCall, result: Buffer) -> int:
         position = self._calls.setdefault(call.shared_by(node), len(self.groups))
@@ -253,10 +272,18 @@ class Drafts:
     def _offer(self, write: Write, position: int) -> Group | Refusal:
         if not self._has_room(position):
             return NO_ROOM
-        others = self._writes[position]
-        return group_of(
-            [*others, write], self._buffers_for(position), self._card, limited=bool(others)
-        )
+        writes, buffer_of = [*self._writes[position], write], self._buffers_for(position)
+        in_pieces = group_in_pieces(writes, self._seams, buffer_of, self._card)
+        return in_pieces or group_of(writes, buffer_of, self._card, limited=len(writes) > 1)
 
     def _has_room(self, position: int) -> bool:
         return len(self._writes[position]) + max(self._reserved, 1) <= MAX_WRITES
+
+
+def _grid_size(value: Node) -> int:
+    """Of the kernel that computes it."""
+    return value.operands[0].numel if isinstance(value.op, Fold | Scatter) else value.numel
+
+
+def _after(position: int, positions: Sequence[int]) -> Iterator[int]:
+    return (positions[at] for at in range(bisect(positions, position), len(positions)))

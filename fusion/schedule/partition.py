@@ -15,8 +15,8 @@ from fusion.schedule.drafts import (
     MAX_WRITES,
     Drafts,
     Group,
+    group_in_pieces,
     group_of,
-    in_pieces,
     in_slices,
 )
 from fusion.schedule.layout import Buffer, Layouts
@@ -48,15 +48,11 @@ def partition(
         return []
     seams = find_seams(walk(write.value for write in writes))
     sliced = [each for write in writes for each in in_slices(write)]
-    pieces = [each for write in sliced for each in in_pieces(write, seams)]
-
-    def cheapest(*ways: Sequence[Write]) -> Group | None:
-        groups = (group_of(way, inputs.get, card) for way in ways)
-        return min((g for g in groups if isinstance(g, Group)), key=lambda g: g.cost, default=None)
-
-    # The cost model sees neither narrow accesses nor long functions, which is what pieces spare.
-    whole = cheapest(pieces) if len(pieces) > len(sliced) else None
-    whole = whole or (cheapest(sliced, writes) if len(sliced) > len(writes) else cheapest(writes))
+    whole = group_in_pieces(sliced, seams, inputs.get, card)
+    if not whole:
+        ways = [sliced, writes] if len(sliced) > len(writes) else [writes]
+        wholes = [g for way in ways if isinstance(g := group_of(way, inputs.get, card), Group)]
+        whole = min(wholes, key=lambda group: group.cost, default=None)
     if whole:  # Cuts add a launch, and finding them takes longer than all else.
         least = least_cost(whole.content.body, card) + LAUNCH * len(whole.content.default_stages)
         if whole.cost <= COST_MARGIN * least:
@@ -123,8 +119,7 @@ def _place(placement: _Placement, drafts: Drafts) -> None:
     if placement.cluster:
         drafts.reserve(placement.cluster)
     if not placement.is_cut:
-        for piece in in_pieces(placement.write, drafts.seams):
-            drafts.place(piece)
+        drafts.place(placement.write)
     elif isinstance(placement.write.value.op, Cat) and must_be_stored(placement.write.value):
         slices = in_slices(placement.write)
         _place_all(map(_Placement, slices), drafts, len(slices) > MANY_WRITES)

@@ -64,17 +64,6 @@ class Write:
     corner: Shape | None = None  # where it starts, if it fills only a slice of the buffer
     piece: tuple[Seam, int] | None = None  # if it takes only one piece of its value: which
 
-    @property
-    def size(self) -> int:
-        """Of the kernel that computes it."""
-        value = self.value
-        whole = value.operands[0] if isinstance(value.op, Fold | Scatter) else value
-        return whole.numel // self.share
-
-    @property
-    def share(self) -> int:
-        return self.piece[0].count if self.piece else 1
-
 
 def trace(writes: Sequence[Write], buffer_of: BufferOf, limited: bool = True) -> Body | Refusal:
     axes = Axes()
