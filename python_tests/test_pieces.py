@@ -186,3 +186,11 @@ def test_sums_over_nested_dims_share_a_read():
     assert plan.bytes_moved < 1.01 * plan.least_bytes
     x = random_tensor((3, 4, 6, 7), torch.int64)
     check(build, [x], [x.sum((2, 3)), (x * x).sum((0, 2, 3))])
+
+
+def test_a_sum_takes_no_steps_for_one_that_waits_for_it():
+    def build(fd, x):
+        return fd.ops.sum(fd.ops.relu(x - fd.ops.mean(x, [0, 2, 3], True)), [2, 3])
+
+    x = torch.empty(8, 64, 7, 7, device="meta")
+    assert len(define(build, [x]).explain([x]).kernels) <= 2

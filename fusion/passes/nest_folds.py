@@ -7,6 +7,8 @@ from frontend.ir import Dims, Expand, Fold, Graph, Map, Node, Reduce, Reshape, S
 
 LEAST_SHARED = 32  # elements in each result; not swept
 
+_KeepsRows = Map | Reshape | Expand
+
 
 def nest_folds(graph: Graph) -> Graph:
     """sum(softmax(x, 1)) becomes sum(sum(softmax(x, 1), 1)), which reads x once.
@@ -16,13 +18,12 @@ def nest_folds(graph: Graph) -> Graph:
     if not any(isinstance(x.op, Reduce) and len(x.op.dims) > 1 for x in graph.nodes):
         return graph
     rows: dict[Node, tuple[Shape, Dims]] = {}  # of the latest fold that a node follows from
-
-    beside = {x.operands[0].shape: _long_dims(x) for x in _narrowest_last(graph)}
+    beside = _shortest_rows(graph)
 
     def nested(node: Node) -> Node:
         if isinstance(node.op, Fold):
             return _in_two_steps(node, rows, beside)
-        if isinstance(node.op, Map | Reshape | Expand):
+        if isinstance(node.op, _KeepsRows):
             rows.update((node, rows[x]) for x in node.operands if x in rows)
         return node
 
@@ -43,10 +44,18 @@ def _in_two_steps(
     return fold
 
 
-def _narrowest_last(graph: Graph) -> list[Node]:
-    """The reductions that leave few enough results to store in passing."""
-    folds = (x for x in graph.nodes if isinstance(x.op, Reduce) and x.fold_length >= LEAST_SHARED)
-    return sorted(folds, key=lambda fold: -fold.fold_length)
+def _shortest_rows(graph: Graph) -> dict[Shape, Dims]:
+    """Of the reductions that wait for no fold, and leave few enough results to store in passing."""
+    folded: set[Node] = set()
+    first = []
+    for node in graph.nodes:
+        waits = not folded.isdisjoint(node.operands)
+        if isinstance(node.op, Fold) or (waits and isinstance(node.op, _KeepsRows)):
+            folded.add(node)
+        if isinstance(node.op, Reduce) and not waits and node.fold_length >= LEAST_SHARED:
+            first.append(node)
+    first.sort(key=lambda fold: -fold.fold_length)
+    return {fold.operands[0].shape: _long_dims(fold) for fold in first}
 
 
 def _long_dims(fold: Node) -> Dims:
