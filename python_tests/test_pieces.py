@@ -72,6 +72,16 @@ def test_a_write_in_place_keeps_the_gaps_between_its_elements():
     assert_matches(whole, expected)
 
 
+def test_a_slice_that_is_written_over_itself_needs_no_copy():
+    def build(fd, even, whole):
+        fd.add_output(-whole[:, ::2], even)
+        return []
+
+    whole = random_tensor((6, 16), torch.float32)
+    inputs = [whole[:, ::2], whole]
+    assert len(define(build, inputs).explain(inputs).kernels) == 1
+
+
 def gated_cell(lib, gates, state):
     enter, forget, fresh, leave = (gates[:, 8 * at : 8 * at + 8] for at in range(4))
     state = lib.sigmoid(forget) * state + lib.sigmoid(enter) * lib.tanh(fresh)

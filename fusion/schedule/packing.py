@@ -19,15 +19,15 @@ WIDEST_WORD = 8  # bytes
 
 
 def packed(body: Body) -> Body:
-    """Memory that is written in place is left as it is, where `hazards.py` can compare offsets."""
+    """What may be written in place is left as it is, so that `hazards.py` can compare offsets."""
     places = {access: place for access in body.accesses if (place := _in_a_word(access))}
     if not places:
         return body
-    written = {store.access.buffer for store in body.stores}
+    written = {x.access.offset for x in body.stores if x.access.buffer.argument is not None}
     words: dict[Hashable, Step] = {}
 
     def unpacked(step: Step, new: dict[Step, Step]) -> Step | None:
-        if not isinstance(step.op, Access) or step.op not in places or step.op.buffer in written:
+        if not isinstance(step.op, Access) or step.op not in places or step.op.offset in written:
             return None
         word, lane = places[step.op]
         load = words.setdefault((word.buffer, word.offset), make_step(word, word.dtype))
