@@ -33,6 +33,7 @@ SCHEDULES = {
     "search": lambda body, nest: not nest.is_network and any(x.kind == "rank" for x in body.folds),
     "narrowed": lambda body, nest: body.tickets,
     "sort": lambda body, nest: nest.ranked,
+    "words": lambda body, nest: any(x.lanes > 1 for x in body.accesses),
     "gather or scatter": lambda body, nest: any(x.offset.lookups for x in body.accesses),
 }
 

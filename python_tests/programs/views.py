@@ -162,6 +162,29 @@ def any_cat(graph, x):
     return cat(graph, parts, dim - graph.rng.choice([0, x.ndim]))
 
 
+def equal_pieces(graph, x):
+    """A cat of equal operands, or a pad that stands for one. Most take turns element by element."""
+    require(x.ndim and x.size)
+    dim = x.ndim - 1 if graph.chance(0.5) else graph.some_dims(x)[0]
+    count, shape = graph.rng.choice([2, 2, 3, 4]), x.shape
+    if shape[dim] % count == 0 and graph.chance(0.5):
+        starts = graph.rng.sample(range(count), count)
+        parts = [window(graph, x, {dim: (at, shape[dim], count)}) for at in starts]
+    else:
+        alike = [y for y in graph.values if (y.dtype, y.shape) == (x.dtype, shape)]
+        parts = [x, *graph.rng.choices(alike, k=count - 1)]
+        shape = (*shape[:dim], count * shape[dim], *shape[dim + 1 :])
+    if graph.chance(0.3):
+        return cat(graph, parts, dim)
+    if graph.chance(0.3):
+        before = graph.rng.randrange(count)
+        widths = {dim + 1: (before, count - 1 - before)}
+        return reshape(graph, pad(graph, broadcast(graph, parts[0], [dim + 1]), widths), shape)
+    return reshape(
+        graph, cat(graph, [broadcast(graph, y, [dim + 1]) for y in parts], dim + 1), shape
+    )
+
+
 def any_broadcast(graph, x):
     at, size = graph.rng.randint(0, x.ndim), graph.rng.choice([2, 3, 4, 7])
     if 1 in x.shape and graph.chance(0.7):
@@ -199,4 +222,4 @@ def rearrange(graph, x):
 
 # Each move, and how often it is drawn.
 VIEWS = {any_permute: 3, split_or_merge: 2, refactor: 2, any_flip: 1, any_slice: 2, any_pad: 2}
-VIEWS |= {any_cat: 2, any_broadcast: 2, any_squeeze: 2, any_stride_order: 1}
+VIEWS |= {any_cat: 2, equal_pieces: 3, any_broadcast: 2, any_squeeze: 2, any_stride_order: 1}
