@@ -72,6 +72,16 @@ def test_a_write_in_place_keeps_the_gaps_between_its_elements():
     assert_matches(whole, expected)
 
 
+def test_a_slice_that_is_written_over_itself_needs_no_copy():
+    def build(fd, even, whole):
+        fd.add_output(-whole[:, ::2], even)
+        return []
+
+    whole = random_tensor((6, 16), torch.float32)
+    inputs = [whole[:, ::2], whole]
+    assert len(define(build, inputs).explain(inputs).kernels) == 1
+
+
 def gated_cell(lib, gates, state):
     enter, forget, fresh, leave = (gates[:, 8 * at : 8 * at + 8] for at in range(4))
     state = lib.sigmoid(forget) * state + lib.sigmoid(enter) * lib.tanh(fresh)
@@ -126,6 +136,23 @@ def test_a_row_sum_keeps_its_cat_whole():
     assert len(define(build, [large]).explain([large]).kernels) == 1
 
 
+def test_the_pieces_of_a_cut_point_stay_in_one_kernel():
+    def build(fd, x):
+        mixed = interleave(fd.ops, [fd.ops.transpose(x, 0, 1), x])
+        return fd.ops.cumsum(x, 0), fd.ops.sum(mixed, 0), fd.ops.sum(x, 1)
+
+    x = random_tensor((8, 8), torch.int8).float()
+    check(build, [x], [x.cumsum(0), torch.stack([x.T, x], 2).flatten(1).sum(0), x.sum(1)])
+
+
+def test_a_wide_cat_stores_operands_that_have_seams():
+    def build(fd, x):
+        return -fd.ops.cat([interleave(fd.ops, [x, -x])] * 9, 0)
+
+    x = random_tensor((2, 3), torch.int32)
+    check(build, [x], [torch.stack([-x, x], 2).flatten(1).repeat(9, 1)])
+
+
 def test_what_holds_for_a_column_is_computed_once(monkeypatch, schedule):
     monkeypatch.setattr(heuristics, "SMALL", 0)
     x, scale = random_tensor((3, 23, 40), torch.float32), random_tensor((40,), torch.float32)
@@ -169,3 +196,11 @@ def test_sums_over_nested_dims_share_a_read():
     assert plan.bytes_moved < 1.01 * plan.least_bytes
     x = random_tensor((3, 4, 6, 7), torch.int64)
     check(build, [x], [x.sum((2, 3)), (x * x).sum((0, 2, 3))])
+
+
+def test_a_sum_takes_no_steps_for_one_that_waits_for_it():
+    def build(fd, x):
+        return fd.ops.sum(fd.ops.relu(x - fd.ops.mean(x, [0, 2, 3], True)), [2, 3])
+
+    x = torch.empty(8, 64, 7, 7, device="meta")
+    assert len(define(build, [x]).explain([x]).kernels) <= 2
