@@ -204,3 +204,17 @@ def test_a_sum_takes_no_steps_for_one_that_waits_for_it():
 
     x = torch.empty(8, 64, 7, 7, device="meta")
     assert len(define(build, [x]).explain([x]).kernels) <= 2
+
+
+def test_sums_of_unrelated_tensors_stay_in_one_step():
+    def build(fd, x, y):
+        return fd.ops.sum(x, [2, 3]), fd.ops.sum(y, [0, 2, 3])
+
+    large = [torch.empty(64, 256, 56, 56, device="meta") for _ in range(2)]
+    assert len(define(build, large).explain(large).kernels) == 3  # one for x, and a split for y
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((1, 40), 0), ((3, 1), 1)])
+def test_a_long_sum_along_an_expanded_dim(shape, dim):
+    x = random_tensor(shape, torch.int64).expand([20_000 if size == 1 else size for size in shape])
+    check(lambda fd, x: fd.ops.sum(x, dim), [x], [x.sum(dim)])

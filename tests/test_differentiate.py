@@ -16,7 +16,8 @@ from fusion.passes.differentiate.maps import MAP_RULES
 from python_tests.helpers import define, name_of
 
 # These have no row. One gives ints, and only passes that come after the derivation make the rest.
-EXEMPT = "random_bits bitcast sort_key of_rank keyed_add div_zeros div_sparse to_float8_natively"
+EXEMPT = """random_bits bitcast sort_key of_rank keyed_add div_zeros div_sparse to_float8_natively
+lane word"""
 
 
 def gives_floats(row):

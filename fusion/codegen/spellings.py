@@ -54,6 +54,8 @@ SPELLINGS = {
     "cast": Spelling("{0}.to({type})"),
     "to_float8_natively": Spelling("to_float8_natively({0})"),
     "bitcast": Spelling("{0}.to({type}, bitcast=True)"),
+    "lane": Spelling("lane_of({all}, {type})"),
+    "word": Spelling("word_of(({all}), {type})"),
     "sort_key": Spelling("sort_key({0})"),
     "of_rank": Spelling("of_rank(({all}))"),
     "where": Spelling("tl.where({0}, {1}, {2})"),

@@ -6,7 +6,7 @@ from fusion.schedule.body import Step
 _SHORT = """cast bitcast sort_key where real imag complex conj neg abs ceil floor round trunc
 signbit copysign add sub mul fma minimum maximum eq ne lt le gt ge bitwise_not bitwise_and
 bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift logical_right_shift div_fast
-exp_fast to_float8_natively"""
+exp_fast lane word to_float8_natively"""
 _MEDIUM = """div div_zeros div_sparse sqrt exp exp2 expm1 log log2 log10 log1p tanh erf erfc_fast
 asinh_fast sigmoid random_bits"""
 _REAL = dict.fromkeys(_SHORT.split(), 1) | dict.fromkeys(_MEDIUM.split(), 25)

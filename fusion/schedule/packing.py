@@ -7,11 +7,9 @@ and so take 16-byte accesses like any other tensor.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
 import torch
 
-from frontend.dtypes import SIGNED_OF_SIZE
 from frontend.ir import Constant, Map
 from fusion.schedule.body import Access, Body, Step, Store, make_step, rewrite_stores
 
@@ -31,8 +29,7 @@ def packed(body: Body) -> Body:
             return None
         word, lane = places[step.op]
         load = words.setdefault((word.buffer, word.offset), make_step(word, word.dtype))
-        part = _map("logical_right_shift", load, 8 * step.dtype.itemsize * lane) if lane else load
-        return _as(step.dtype, _to(SIGNED_OF_SIZE[step.dtype.itemsize], part))
+        return make_step(Map("lane"), step.dtype, load, make_step(Constant(lane), word.dtype))
 
     stores = rewrite_stores(body.stores, unpacked)
     return replace(body, stores=tuple(_packed_stores(stores, places)))
@@ -54,8 +51,8 @@ def _packed_stores(
         if len(lanes) < word.lanes:
             yield from lanes.values()
             continue
-        parts = (_in_lane(store.value, lane, word.dtype) for lane, store in lanes.items())
-        yield Store(reduce(partial(_map, "bitwise_or"), parts), word)
+        values = (lanes[lane].value for lane in range(word.lanes))
+        yield Store(make_step(Map("word"), word.dtype, *values), word)
 
 
 def _in_a_word(access: Access) -> tuple[Access, int] | None:
@@ -71,23 +68,3 @@ def _in_a_word(access: Access) -> tuple[Access, int] | None:
     if not (is_plain and is_even and is_inside):
         return None
     return replace(access, lanes=lanes), offset.constant % lanes
-
-
-def _in_lane(value: Step, lane: int, word: torch.dtype) -> Step:
-    bits = 8 * value.dtype.itemsize
-    wide = _to(word, _as(SIGNED_OF_SIZE[value.dtype.itemsize], value))
-    low = _map("bitwise_and", wide, 2**bits - 1)
-    return _map("bitwise_left_shift", low, bits * lane) if lane else low
-
-
-def _map(name: str, left: Step, right: Step | int) -> Step:
-    other = right if isinstance(right, Step) else make_step(Constant(right), left.dtype)
-    return make_step(Map(name), left.dtype, left, other)
-
-
-def _to(dtype: torch.dtype, value: Step) -> Step:
-    return make_step(Map("cast"), dtype, value)
-
-
-def _as(dtype: torch.dtype, value: Step) -> Step:
-    return value if value.dtype == dtype else make_step(Map("bitcast"), dtype, value)

@@ -117,7 +117,7 @@ def prepare(body: Body, card: Card, limited: bool = True) -> Schedulable | Refus
     if body.crossed and streams_of(body).columns:
         body = replace(body, kept=body.reduced, reduced=body.kept)
     if body.ranked and not any(fold.kind == "top" for fold in body.folds):
-        return Refusal("a slice of a cat leaves a sort unused")
+        return Refusal("no result depends on the sort")
     if not body.sweeps:  # or a fold
         body = in_loops(replace(body, reduced=()))
     if body.tickets and body.scans:

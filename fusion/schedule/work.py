@@ -206,7 +206,7 @@ class Streams:
             looks_up=any(access.offset.lookups for access in self.accesses),
             gathers=any(a.offset.lookups and not _innermost(a) for a in self.accesses),
             has_long_function=not _LONG_FUNCTIONS.isdisjoint(maps),
-            instructions=max(sum(map(instructions, steps)) for steps in swept),
+            instructions=max(1, *(sum(map(instructions, steps)) for steps in swept)),
             hoisted=max(_hoisted(online, x) for x in online.sweeps) if has_columns else 0,
             scans=bool(body.scans),
             crossed=bool(body.crossed),
