@@ -4,7 +4,7 @@ A node is its own single result. Nodes never change, and compare by identity.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol, Self, TypeVar
@@ -429,3 +429,15 @@ def rewrite(
         return graph  # which knows its nodes
     outputs = tuple(Output(new[output.value], output.destination) for output in graph.outputs)
     return Graph(inputs, outputs, graph.returns, graph.draws)
+
+
+def rewrite_marked(graph: Graph, marked: Set[Node], rule: Callable[[Node], Node]) -> Graph:
+    """As `rewrite`, for only these of its nodes, which are not inputs."""
+    if not marked:
+        return graph
+    new: dict[Node, Node] = {}
+    for node in graph.nodes:
+        made = node.taking(tuple([new[x] for x in node.operands]))
+        new[node] = rule(made) if node in marked else made
+    outputs = tuple(Output(new[output.value], output.destination) for output in graph.outputs)
+    return Graph(graph.inputs, outputs, graph.returns, graph.draws)

@@ -103,3 +103,17 @@ def test_promotion():
     found = define(build, inputs).execute(inputs, backend=KERNELS)
     expected = [FLOAT8[0], torch.float32, FLOAT8[0], torch.float32, torch.double, torch.complex64]
     assert [x.dtype for x in found] == expected
+
+
+def test_only_a_cast_that_is_stored_as_it_is_takes_the_cards_instruction():
+    def is_native(build, target="h200"):
+        x = torch.empty(64, 64, device="meta")
+        (kernel,) = define(build, [x]).explain([x], target).kernels
+        return "e4m3x2" in kernel.compile().ptx
+
+    def stored(fd, x):
+        return fd.ops.permute(fd.ops.cast(x, torch.float8_e4m3fn), [1, 0])
+
+    assert is_native(stored)
+    assert not is_native(stored, "a100")
+    assert not is_native(lambda fd, x: (y := stored(fd, x), y + 1))

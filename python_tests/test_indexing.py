@@ -260,7 +260,7 @@ def test_elementwise_work_that_runs_as_rows(rows, width, schedule):
         return fd.ops.scatter(x, at, 0.0, 1) * column
 
     inputs = [x, at, random_tensor((width,), torch.float16)]
-    assert " r = " in str(define(build, inputs).explain(inputs))
+    assert define(build, inputs).explain(inputs).kernels[0].nest.reduction.extent == width
     expected = x.scatter(1, at, 0.0).float() * inputs[2]
     check(build, inputs, [expected])
     run(build, *inputs, out=[x])

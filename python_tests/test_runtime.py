@@ -83,18 +83,19 @@ def test_no_tensor_is_kept_alive(backend):
 def test_changing_shapes_leak_no_memory(monkeypatch):
     """Each shape plans anew, as the cache is full. `test_runtime_gpu.py` makes 100,000 calls."""
     monkeypatch.setattr(executor, "CACHED_CALLS", 8)
-    x = random_tensor((1000,), torch.float32)
+    x = random_tensor((1300,), torch.float32)
     fd, sizes = define(lambda fd, x: -x, [x]), []
     tracemalloc.start()
     try:
-        for lengths in (range(100, 500), range(500, 900)):
+        for lengths in (range(100, 500), range(500, 900), range(900, 1300)):
             for length in lengths:
                 fd.execute([x[:length]], backend=KERNELS)
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 400 * 100  # a plan takes thousands of bytes
+    # A leak shows in both stretches, and a table that moves as it fills in only one.
+    assert min(sizes[1] - sizes[0], sizes[2] - sizes[1]) < 400 * 100  # a plan takes thousands
 
 
 @each_back_end

@@ -212,7 +212,7 @@ def test_indexing_compiles_with_its_assertion(dtype):
         return fd.ops.scatter(x, at, taken, 1), fd.ops.index_put_accumulate(x, rows, taken)
 
     inputs = meta(64, 48, dtype=dtype), meta(64, 48, dtype=torch.int64), meta(64, dtype=int32)
-    compiled = compile_kernels([kernel.code for kernel in plan(build, *inputs).kernels], 80)
+    compiled = [each.compile() for each in define(build, inputs).explain(inputs, "a100").kernels]
     assert any("__assertfail" in each.ptx for each in compiled)
 
 

@@ -9,7 +9,18 @@ from dataclasses import replace
 import torch
 
 from frontend.builder import Builder
-from frontend.ir import Cat, Constant, Graph, Map, Node, Pad, Primitive, Reduce, View
+from frontend.ir import (
+    Cat,
+    Constant,
+    Graph,
+    Map,
+    Node,
+    Pad,
+    Primitive,
+    Reduce,
+    View,
+    rewrite_marked,
+)
 
 _SCALING = {Map(name) for name in ("mul", "div", "neg", "abs", "sqrt", "rsqrt", "where")}
 _NEVER_NEGATIVE = {Map(name) for name in ("exp", "sigmoid", "abs", "sqrt", "rsqrt")}
@@ -23,13 +34,8 @@ _FAST: dict[Primitive, Primitive] = {
 def cheapen(graph: Graph) -> Graph:
     if not any(_is_16_bit(output.value) for output in graph.outputs):
         return graph
-    tolerant, new = _tolerant(graph), dict[Node, Node]()
-    for node in graph.nodes:
-        new[node] = node.taking(tuple(new[operand] for operand in node.operands))
-        if node in tolerant and node.dtype == torch.float32:
-            new[node] = _cheap(new[node])
-    outputs = (replace(output, value=new[output.value]) for output in graph.outputs)
-    return replace(graph, outputs=tuple(outputs))
+    tolerant = {x for x in _tolerant(graph) if x.dtype == torch.float32 and x.operands}
+    return rewrite_marked(graph, tolerant, _cheap)
 
 
 def _cheap(node: Node) -> Node:

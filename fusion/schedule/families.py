@@ -19,7 +19,8 @@ from fusion.schedule.work import Work
 MAX_PIECES = 8
 MAX_REPEATED_STEPS = 1200
 LONG_BODY = 100  # steps; not swept. Such a loop needs registers for its terms more than for loads.
-# Instructions of a thread in one step of a loop. Longer steps spill, and take seconds to compile.
+# Instructions of a thread in one step of a loop. On an H200, the sum of a focal loss (86 for each
+# element) over 40 million takes 89 µs with 8 elements a step, and 111 with 16.
 LONG_STEP = 1200
 # For addresses and arithmetic. Layer norm of 16384x5120 bfloat16 on an H200 takes 89 µs with 24,
 # and 82 with 40.

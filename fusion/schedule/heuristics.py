@@ -8,6 +8,7 @@ from dataclasses import replace
 from fusion.schedule import families
 from fusion.schedule.cards import Card
 from fusion.schedule.classes import size_class
+from fusion.schedule.layout import VECTOR_BYTES
 from fusion.schedule.selections import selection_tiles
 from fusion.schedule.tiles import (
     LONG_ELEMENT,
@@ -23,7 +24,7 @@ from fusion.schedule.tiles import (
     fitted,
     round_up,
 )
-from fusion.schedule.work import Work
+from fusion.schedule.work import FEW_CHANNELS, Work
 
 MAX_WARPS = 16
 LINE = 128  # bytes, of the cache
@@ -37,7 +38,8 @@ STEPS_WORTH_A_SPLIT = 4
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
 UNROLLED_REDUCTION = 16
-WORTH_HOISTING = 32  # instructions for each element
+# Instructions for each element; not swept. Overlaps of 3000x12000 boxes (36): 53 as columns.
+WORTH_HOISTING = 32
 
 
 def choose_tiles(work: Work, card: Card) -> Tiles:
@@ -71,6 +73,9 @@ def _pointwise(work: Work) -> Tiles:
     tile = 4 * WARP * max(work.vector, 4)
     if work.kept <= SMALL // 4 and work.instructions >= LONG_ELEMENT:
         return Tiles(4 * WARP)
+    # Gradient of a focal loss from a mask, of 500000x80 float32: 142, and 176 with 16 a thread.
+    if work.instructions >= LONG_ELEMENT and work.vector * work.itemsize > VECTOR_BYTES:
+        return Tiles(4 * WARP * max(VECTOR_BYTES // work.itemsize, 4))
     if work.kept <= 8 * SMALL:
         return Tiles(tile)
     if work.gathers:  # Neighbours share a row in L1. Of 8192x4096 float32: 138, against 179.
@@ -104,6 +109,7 @@ def suits_columns(work: Work) -> bool:
 
 
 def _elementwise_columns(work: Work, card: Card) -> Tiles:
+    """Batch norm from stored statistics, of 301056x256 bfloat16: 78 in four waves, 81 in one."""
     tiles = families.columns(work, min(round_up(work.columns), 4 * WARP * work.vector), 4, 4)
     return families.split_to_fill(work, tiles, card, 4)
 
@@ -112,7 +118,8 @@ def _transposed(work: Work) -> Tiles:
     """Square where both sides are long enough."""
     area, width = TRANSPOSE_TILE**2, round_up(work.kept // work.across)
     height = min(round_up(work.across), max(TRANSPOSE_TILE, area // width))
-    return Tiles(area // height, height, 8)
+    # Images of 256x320x320x3 bytes to bfloat16 planes: 72 on four warps, and 75 on eight.
+    return Tiles(area // height, height, 4 if width <= FEW_CHANNELS else 8)
 
 
 def _is_unrolled(work: Work, card: Card) -> bool:
@@ -190,7 +197,9 @@ def _resident(work: Work, card: Card) -> Tiles:
     share = elements // threads  # small inputs wait for latency, so they spread thin
     lanes = _lanes(work, clamp(share, min(work.vector, 8), most), peels)
     # A card starts a program in 0.6 ns, so each must have several KB to move.
-    is_short = work.reduced <= (8 if work.is_aligned else 4) * lanes and lanes <= WARP
+    # Float8 from rows of 128 bfloat16, 88 million in all: 67 with two rows a thread, 70 with one.
+    few = max(8, work.vector) if work.is_aligned else 4
+    is_short = work.reduced <= few * lanes and lanes <= WARP
     rows = 2 if is_short and share >= 16 else 1
     tiles = families.resident_rows(work, lanes, 4 if lanes <= WARP else 1, peels, rows)
     # Layer norm of 4096x12288 bfloat16: 53 with 80 registers and so three programs, 61 with 86.
@@ -239,7 +248,11 @@ def _columns(work: Work, card: Card) -> Tiles:
     length, narrowest = round_up(work.reduced), min(round_up(work.columns), 32 // work.itemsize)
     if work.sweeps > 1 and length * narrowest * work.held <= RESIDENT_WORDS:
         width = min(max(WARP * 32 // length, narrowest), round_up(work.kept))
-        return Tiles(width, length, clamp(width * length // (WARP * 32), 1, MAX_WARPS))
+        each = 32
+        # Instance norm of 2x32x32x32, channels last: 3.3 on 32 programs, and 4.3 on four.
+        if work.kept * work.reduced <= SMALL:
+            width, each = clamp(round_up(work.kept) // 32, min(width, 2), width), 8
+        return Tiles(width, length, clamp(width * length // (WARP * each), 1, MAX_WARPS))
     return _looped_columns(work, card)
 
 
@@ -264,6 +277,9 @@ def _looped_columns(work: Work, card: Card) -> Tiles:
     # Batch norm's backward pass from four tensors of 401408x256 bfloat16: 254 with 2, 284 with 8.
     # Channels-last batch norm of 128x1024x14x14 bfloat16: 43.5, and 45 to 50 with other tiles.
     accesses = 2 if work.read_bytes >= 4 * work.itemsize else 8
+    # Backward pass of an LSTM cell, of 16384x1024: 153 when 128 wide, and 171 when 32.
+    if work.instructions >= LONG_ELEMENT:
+        width = max(width, min(round_up(work.columns), WARP * unit))
     return _filled(work, families.columns(work, width, 4, accesses), card)
 
 

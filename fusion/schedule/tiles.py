@@ -20,7 +20,9 @@ SHARED_BYTES = 88 * 1024
 # Layer norm of 2048x20001 bfloat16 on an H200: 94 µs resident, 75 looped.
 LONGEST_RESIDENT = 16384
 SMALL = 2**19  # elements, up to which one launch is faster than two; not swept
-LONG_ELEMENT = 64  # instructions, from which on a small kernel's time is that of one thread's work
+# Instructions for each element, from which on arithmetic decides the tiles. Overlaps of 100x300
+# boxes (55) on an H200: 1.6 µs with one element a thread, and 2.2 with four.
+LONG_ELEMENT = 48
 ONE_PROGRAM = 2048  # elements, up to which one program folds both ways and needs no merge
 
 
