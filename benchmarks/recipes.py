@@ -62,9 +62,8 @@ def training_steps(
     def widened(tensors: Sequence[Tensor]) -> list[Tensor]:
         return [x.double() if x.is_floating_point() else x for x in tensors]
 
-    expected = step(
-        workload.torch, leaves(widened(inputs)), widened(grads := _noise(functions, inputs))
-    )
+    grads = [torch.randn_like(result) for result in as_list(workload.torch(*inputs))]
+    expected = step(workload.torch, leaves(widened(inputs)), widened(grads))
     steps = {}
     for name in COLUMNS[1:]:
         like_results = zip(as_list(functions[name](*inputs)), grads, strict=True)
@@ -77,10 +76,6 @@ def training_steps(
                 error,
             )
     return steps
-
-
-def _noise(functions: dict[str, Function], inputs: Sequence[Tensor]) -> list[Tensor]:
-    return [torch.randn_like(result) for result in as_list(functions["eager"](*inputs))]
 
 
 def _cells(calls: dict[str, Callable[[], Any]]) -> list[str]:

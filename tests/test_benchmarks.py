@@ -1,5 +1,6 @@
 """The benchmarks' formulas agree with each other, and their checks refuse wrong results."""
 
+import math
 import os
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import pytest
 import torch
 from torch import bfloat16, float32
 
+from benchmarks import recipes
 from benchmarks.pool import Failure, in_workers
 from benchmarks.workloads import layers, norms, streams
 from benchmarks.workloads.single_ops import SINGLE_OPS
@@ -72,6 +74,22 @@ def test_a_layer_is_right_and_needs_no_cut(workload, schedule):
     fd = workload.define(inputs)
     workload.check(inputs, fd.execute(inputs, backend=KERNELS))
     assert schedule != "default" or len(fd.explain(inputs).kernels) <= 2  # one may merge rows
+
+
+SMALL_RECIPES = [
+    x for x in recipes.RECIPES if math.prod(x.shape) < 200_000 and x.shape != (3000, 4)
+]
+
+
+@pytest.mark.parametrize("workload", SMALL_RECIPES, ids=lambda w: w.title)
+def test_a_recipe_is_right_through_each_interface(workload, monkeypatch):
+    monkeypatch.setenv("FUSION_BACKEND", KERNELS)
+    inputs = workload.make_inputs(DEVICE)
+    functions = recipes.functions_of(workload, inputs)
+    for name in recipes.OURS:
+        recipes.check(workload, inputs, functions[name])
+    if workload.learns:
+        recipes.training_steps(workload, inputs, functions | {"torch.compile": workload.torch})
 
 
 def test_every_op_that_computes_is_timed_alone():
