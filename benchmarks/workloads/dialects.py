@@ -35,9 +35,13 @@ def _in_fusion(ops: Any) -> SimpleNamespace:
     )
 
 
+def widened(x: torch.Tensor) -> torch.Tensor:
+    return x if x.dtype == torch.float64 else x.float()
+
+
 _IN_TORCH = _dialect(
     torch,
-    widen=lambda x: x if x.dtype == torch.float64 else x.float(),
+    widen=widened,
     cast_like=lambda x, other: x.to(other.dtype),
     sum=lambda x, dims, keepdim=True: x.sum(dims, keepdim),
     max=lambda x, dims, keepdim=True: x.amax(dims, keepdim),

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import float32, int64
 
 from benchmarks.workloads import checks
+from benchmarks.workloads.dialects import widened
 from benchmarks.workloads.norms import EPSILON
 from benchmarks.workloads.workload import Workload
 from fusion import DataType
@@ -18,10 +19,6 @@ IGNORED = -100  # torch's default, for a target that does not count
 _layer = partial(Workload, jax=None, group="layer")
 
 
-def _widened(x):
-    return x if x.dtype == torch.float64 else x.float()
-
-
 def cross_entropy(shape, dtype):
     def ours(ops, logits, targets):
         counts = targets != IGNORED
@@ -30,7 +27,7 @@ def cross_entropy(shape, dtype):
         return -ops.sum(ops.where(counts, ops.squeeze(picked, [1]), 0)) / ops.sum(counts)
 
     def theirs(logits, targets):
-        return F.cross_entropy(_widened(logits), targets)
+        return F.cross_entropy(widened(logits), targets)
 
     inputs = [(shape, dtype), (shape[:1], int64)]
     return _layer("cross entropy", inputs, ours, theirs, indices={1: shape[1]})
@@ -46,7 +43,7 @@ def cross_entropy_backward(shape, dtype):
 
     def theirs(logits, targets, logsumexp, grad):
         is_target = torch.arange(shape[1], device=logits.device) == targets
-        shares = (_widened(logits) - logsumexp).exp()
+        shares = (widened(logits) - logsumexp).exp()
         return ((shares - is_target.to(shares.dtype)) * grad).to(logits.dtype)
 
     column = (shape[0], 1)
@@ -96,7 +93,7 @@ def dropout_add_norm_backward(shape, dtype):
         return tuple(ops.cast(each, grad.dtype()) for each in results)
 
     def theirs(grad, total, keeps, mean, rstd, weight):
-        statistics = (x.to(_widened(grad[:1]).dtype) for x in (mean, rstd))
+        statistics = (x.to(widened(grad[:1]).dtype) for x in (mean, rstd))
         of_total, *of_parameters = torch.ops.aten.native_layer_norm_backward(
             grad, total, shape[1:], *statistics, weight, weight, [True] * 3
         )

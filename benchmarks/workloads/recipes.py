@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import bfloat16, float8_e4m3fn, float32, uint8
 
 from benchmarks.workloads import checks
+from benchmarks.workloads.dialects import widened
 from benchmarks.workloads.norms import EPSILON
 from benchmarks.workloads.workload import Workload
 
@@ -14,10 +15,6 @@ BLOCK = 128
 FLOAT8_MAX = 448.0
 
 _recipe = partial(Workload, jax=None, group="recipe")
-
-
-def _widened(x):
-    return x.to(torch.promote_types(x.dtype, float32))
 
 
 def _columns(ops, x, start, end, step=1):
@@ -131,7 +128,7 @@ def kl_divergence(shape):
         return ops.sum(ops.exp(log_p) * (log_p - log_q)) / shape[0]
 
     def theirs(student, teacher):
-        log_q, log_p = (_widened(x).log_softmax(1) for x in (student, teacher))
+        log_q, log_p = (widened(x).log_softmax(1) for x in (student, teacher))
         return F.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
 
     return _recipe("KL divergence", [(shape, bfloat16)] * 2, ours, theirs, learns=1)
@@ -165,7 +162,7 @@ def frozen_batch_norm(shape):
         return ops.cast(normalised(ops, x, *channels), x.dtype())
 
     def theirs(x, *channels):
-        return normalised(torch, x, *map(_widened, channels)).to(x.dtype)
+        return normalised(torch, x, *map(widened, channels)).to(x.dtype)
 
     inputs = [(shape, bfloat16), *[((shape[1], 1, 1), bfloat16)] * 4]
     name = "frozen batchnorm NHWC"
@@ -211,7 +208,7 @@ def lstm_cell(rows, width):
         "LSTM cell",
         inputs,
         ours,
-        lambda gates, bias, state: cell(torch, (_widened(gates) + bias).chunk(4, 1), state),
+        lambda gates, bias, state: cell(torch, (widened(gates) + bias).chunk(4, 1), state),
         learns=3,
     )
 

@@ -14,6 +14,7 @@ from frontend.ir import Constant, Map
 from fusion.schedule.body import Access, Body, Step, Store, make_step, rewrite_stores
 
 WIDEST_WORD = 8  # bytes
+LANE_COUNTS = (2, 4)
 
 
 def packed(body: Body) -> Body:
@@ -60,7 +61,7 @@ def _in_a_word(access: Access) -> tuple[Access, int] | None:
     buffer, offset = access.buffer, access.offset
     lanes = min((abs(stride) for _, stride in offset.terms), default=0)
     size = lanes * buffer.dtype.itemsize
-    if lanes not in (2, 4) or size > min(WIDEST_WORD, buffer.alignment):
+    if lanes not in LANE_COUNTS or size > min(WIDEST_WORD, buffer.alignment):
         return None
     is_plain = not (access.guards or offset.lookups or buffer.dtype == torch.bool)
     is_even = not any(stride % lanes for _, stride in offset.terms)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from frontend.ir import Cat, Fold, Map, Node, Pad, Permute, Reduce, Reshape, Scan, Shape
 from fusion.schedule.instructions import instructions
+from fusion.schedule.packing import LANE_COUNTS
 from fusion.schedule.visits import MAX_CAT_OPERANDS, must_be_stored
 
 
@@ -59,7 +60,7 @@ def _made(node: Node) -> Seam | None:
 def _worthwhile(node: Node, is_costly: bool) -> Seam | None:
     """A cheap cat moves at the speed of memory, unless it alternates as `packing.py` would like."""
     seam = _made(node)
-    alternates = seam and _flat_run(node.shape, seam) == 1 and seam.count in (2, 4)
+    alternates = seam and _flat_run(node.shape, seam) == 1 and seam.count in LANE_COUNTS
     return seam if is_costly or alternates else None
 
 

@@ -150,9 +150,9 @@ class _Steps:
             case Iota():
                 return self._indexed(row_major(index, node.shape), node.dtype)
             case Pad() | Cat():
-                chosen = operands[-1]
+                chosen, all_guards = operands[-1], choice_guards(node, index)
                 for operand, at in zip(operands[:-1], visit.operand_indices, strict=False):
-                    if not (guards := choice_guards(node, index, at)):
+                    if not (guards := all_guards[at]):
                         return operand
                     choice = self._indexed(Inside(guards), torch.bool), operand, chosen
                     chosen = self._make(Map("where"), node.dtype, *choice, origin=origin)

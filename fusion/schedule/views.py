@@ -42,29 +42,28 @@ def looked_up(index: Index, dim: int, positions: Node, size: int, axes: Axes) ->
     return (*index[:dim], at, *index[dim + 1 :])
 
 
-def choice_guards(node: Node, index: Index, position: int) -> tuple[Guard, ...]:
-    """Where a pad or a cat takes this operand."""
-    coordinates = [*zip(_moved(node, index)[position], node.operands[position].shape, strict=True)]
-    return guards_of([coordinates[node.op.dim]] if isinstance(node.op, Cat) else coordinates)
+def choice_guards(node: Node, index: Index) -> list[tuple[Guard, ...]]:
+    """For a pad or a cat: where each operand but the last is the one to take."""
+    if isinstance(node.op, Pad):
+        moved = shifted(index, [-width for width in node.op.before])
+        return [guards_of(zip(moved, node.operands[0].shape, strict=True))]
+    assert isinstance(node.op, Cat)
+    dim = node.op.dim
+    places = zip(node.operands[:-1], cat_corners(node), strict=False)
+    return [guards_of([(index[dim] + -corner[dim], x.shape[dim])]) for x, corner in places]
 
 
 def _taken_operands(node: Node, index: Index) -> dict[int, Index]:
     """With the last one wherever an index may leave all others, as it then stands in."""
-    taken = {}
-    *moved, last = _moved(node, index)
-    for position, (inner, x) in enumerate(zip(moved, node.operands, strict=False)):
-        guards = choice_guards(node, index, position)
-        if all(at.bounds[1] >= 0 and at.bounds[0] < size for at, size in guards):
-            taken[position] = _broadcast(inner, x)
-        if not guards:
-            return taken
-    return taken | {len(moved): _broadcast(last, node.operands[-1])}
-
-
-def _moved(node: Node, index: Index) -> list[Index]:
-    """For each operand of a pad or a cat."""
     corners = [node.op.before] * 2 if isinstance(node.op, Pad) else cat_corners(node)
-    return [shifted(index, [-at for at in corner]) for corner in corners]
+    taken = {}
+    for position, guards in enumerate([*choice_guards(node, index), ()]):
+        if all(at.bounds[1] >= 0 and at.bounds[0] < size for at, size in guards):
+            moved = shifted(index, [-at for at in corners[position]])
+            taken[position] = _broadcast(moved, node.operands[position])
+        if not guards:
+            break
+    return taken
 
 
 def cat_corners(node: Node) -> list[Shape]:
