@@ -20,8 +20,8 @@ _waited = 0.0
 
 
 @cache
-def _lock_file() -> int:
-    path = Path(tempfile.gettempdir(), f"fusion-benchmarks-{os.getuid()}.lock")
+def _lock_file(of: str = "gpu") -> int:
+    path = Path(tempfile.gettempdir(), f"fusion-benchmarks-{of}-{os.getuid()}.lock")
     return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
 
 
@@ -60,6 +60,16 @@ def alone_on_gpu() -> AbstractContextManager[None]:
 def sharing_gpu() -> AbstractContextManager[None]:
     """For work that nobody times: it runs beside more of its kind, but in no one's turn."""
     return _holding(fcntl.LOCK_SH)
+
+
+@contextmanager
+def on_host(is_alone: bool) -> Iterator[None]:
+    """A step of many launches is timed alone, since a compile beside it takes all cores."""
+    fcntl.flock(_lock_file("host"), fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+    try:
+        yield
+    finally:
+        fcntl.flock(_lock_file("host"), fcntl.LOCK_UN)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def main() -> None:
     options = parser.parse_args()
     titles = {
         f"{name}, {'training step' if is_training else 'forward'}": (name, is_training)
-        for name, is_training in itertools.product(MODELS, (False, True))
+        for is_training, name in itertools.product((False, True), MODELS)
     }
     titles = {title: case for title, case in titles.items() if re.search(options.match, title)}
     jobs = [(*case, options.small, backend) for case in titles.values() for backend in BACKENDS]

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.models import zoo
 from benchmarks.timing import elapsed_time
-from benchmarks.turns import alone_on_gpu, inductor_taking_turns, own_time, sharing_gpu
+from benchmarks.turns import alone_on_gpu, inductor_taking_turns, on_host, own_time, sharing_gpu
 from fusion import CompileReport
 
 SMALL_ROWS, SMALL_LENGTH = 2, 128
@@ -55,22 +55,25 @@ def measure(
     name: str, is_training: bool, is_small: bool, backend: str
 ) -> tuple[dict[str, Any], Callable]:
     """The figures, and the compiled step. An eager step first loads torch's libraries."""
-    forward, step = prepared(name, is_training, is_small)
-    with sharing_gpu():
-        expected = step(forward).flatten()[: 2**24].float().cpu()
-    report, figures = CompileReport(), {}
-    if backend == "fusion":
-        figures["eager"] = _alone(partial(step, forward))
+    report, figures = CompileReport(), dict[str, Any]()
     options = {"report": report} if backend == "fusion" else None
-    start = own_time()
-    compiled = partial(
-        step, torch.compile(forward, backend=backend, options=options, fullgraph=True)
-    )
-    with inductor_taking_turns():
-        result = compiled().flatten()[: 2**24].float().cpu()
-    figures["seconds"] = own_time() - start
-    figures["error"] = float((result - expected).norm() / expected.norm())
-    return figures | _alone(compiled) | {"fused": report.fused_share}, compiled
+    with on_host(is_alone=False):
+        with sharing_gpu():
+            forward, step = prepared(name, is_training, is_small)
+            expected = step(forward).flatten()[: 2**24].float().cpu()
+        start = own_time()
+        compiled = partial(
+            step, torch.compile(forward, backend=backend, options=options, fullgraph=True)
+        )
+        with inductor_taking_turns():
+            result = compiled().flatten()[: 2**24].float().cpu()
+        figures["seconds"] = own_time() - start
+        figures["error"] = float((result - expected).norm() / expected.norm())
+    with on_host(is_alone=True):
+        figures |= _alone(compiled)
+        if backend == "fusion":
+            figures["eager"] = _alone(partial(step, forward))
+    return figures | {"fused": report.fused_share}, compiled
 
 
 if __name__ == "__main__":

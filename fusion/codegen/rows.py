@@ -7,17 +7,13 @@ from dataclasses import replace
 from fusion.codegen.flag_folds import fold_writer
 from fusion.codegen.folds import FoldWriter
 from fusion.codegen.selection import SelectionWriter
-from fusion.codegen.steps import StepWriter
+from fusion.codegen.steps import EARLY_ELEMENTS, StepWriter
 from fusion.codegen.writer import Scope
 from fusion.schedule.body import Access, Numbering, Running, Step, Sweep
 from fusion.schedule.nest import Loop, Role
 from fusion.schedule.tiles import WARP, blocks
 
 Folds = dict[Step, FoldWriter]
-
-# For each thread of four warps. On an H200, loading its weights first takes a bfloat16 layer norm
-# of 65536x768 (72 elements) from 51.0 to 49.6 µs, and one of 16384x5120 (120) from 84 to 90.
-EARLY_ELEMENTS = 72
 
 
 class RowWriter:

@@ -37,6 +37,10 @@ from fusion.schedule.nest import Nest
 
 Overwritten = Mapping[Store, Sequence[Step]]  # the loads of the memory that each store writes
 STORES_AT_ONCE = 8
+# That a thread loads early. On an H200, loading its weights first takes a bfloat16 layer norm
+# of 65536x768 (72 elements) from 51.0 to 49.6 µs, and one of 16384x5120 (120) from 84 to 90.
+EARLY_ELEMENTS = 72
+SHARING_A_DIVISOR = 4  # elements, as many as `divide_by_shared` takes at once
 
 
 class StepWriter:
@@ -102,10 +106,19 @@ class StepWriter:
         """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""
         for start in range(0, len(stores), STORES_AT_ONCE):
             batch = stores[start : start + STORES_AT_ONCE]
-            self.compute(store.value for store in batch)
+            values = [store.value for store in batch]
+            self._load_early(values)
+            self.compute(values)
             self.compute(load for store in batch for load in self._overwritten[store])
             self.wait_for_reads(batch)
             self.store(batch)
+
+    def _load_early(self, values: Sequence[Step]) -> None:
+        """Nor can they pass the branch in a division or a root, after which they wait anew."""
+        needed = walk(values, self.text.known.__contains__)
+        loads = [step for step in needed if isinstance(step.op, Access) and not step.operands]
+        if len(loads) * self.nest.elements_a_thread <= EARLY_ELEMENTS:
+            self.compute(loads)
 
     def _look_up(self, op: Op, values: Sequence[Step]) -> None:
         for lookup, value in zip(lookups_in(op), values, strict=False):
@@ -131,6 +144,9 @@ class StepWriter:
         match step.op:
             case Map("random_bits") if shared := self._sharing_counters(step):
                 return shared
+            case Map("div") if self._shares_divisor(step):
+                a, b = (self.text.known[operand][0] for operand in step.operands)
+                return f"divide_by_shared({a}, {b})"
             case Map(name):
                 operands = self._operands(name, step.operands)
                 return spell_map(name, operands, step.operands[-1].dtype, step.dtype)
@@ -145,6 +161,18 @@ class StepWriter:
             case Inside(guards):
                 return self.address.mask((), guards)
         raise AssertionError(f"{step.op} is written by its sweep")
+
+    def _shares_divisor(self, step: Step) -> bool:
+        """Whether each thread divides several elements of a row by one number."""
+        nest, (a, b) = self.nest, step.operands
+        if step.dtype != torch.float32 or self.body.is_swept(b) or not self.fills_tile(a):
+            return False
+        row, each = nest.reduction, nest.elements_a_thread
+        if not row or row not in nest.tiled or each < SHARING_A_DIVISOR * row.pieces:
+            return False
+        # Down columns, a thread has a vector of divisors, and a loop no room for their inverses.
+        is_deep = not nest.is_looped and each >= SHARING_A_DIVISOR * nest.vector
+        return row is nest.tiled[-1] or is_deep
 
     def _sharing_counters(self, step: Step) -> str:
         """Where neighbours in a thread are known to share a counter, Philox runs once for them."""

@@ -6,6 +6,7 @@ make the interpreter compute what a GPU does, where it would not.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import lru_cache, partial
@@ -68,6 +69,7 @@ def _load(code: KernelCode) -> Callable[..., None]:
     module["libdevice"] = _Libdevice()
     module["inverse_root"] = module["libdevice"].rsqrt
     module["to_float8_natively"] = _to_float8
+    module["divide_by_shared"] = operator.truediv
     module["approximate"] = _approximate
     module["assert_in_range"] = _assert_in_range
     module["store_apart"] = _store_apart

@@ -28,6 +28,8 @@ LARGE = 2**24  # elements, from which on a call gets tiles that fit its very siz
 FILLING = 2**23  # elements, from which on the tiles of resident rows no longer follow their count
 FEW_ROWS = 128
 SHORTEST = 16
+# Of rows that do without wide accesses. Float8 from eight of 16,384: 5.9, against 3.3 with them.
+LONGEST_SCALAR = 4096
 
 
 class SizeClass(NamedTuple):
@@ -58,7 +60,7 @@ def _of_rows(work: Work, is_tiny: bool) -> SizeClass:
         shortest, length, reach = 0, work.reduced, Reach.BATCHES
     elif work.reduced > (longest_selection(work.itemsize) if work.selects else LONGEST_RESIDENT):
         return SizeClass(work, Reach.LENGTHS, work.reduced)
-    elif is_tiny and not (work.selects and work.reduced > 1024):
+    elif is_tiny and work.reduced <= (1024 if work.selects else LONGEST_SCALAR):
         (shortest, length), reach = _lengths_alike(work, is_tiny), Reach.ALIGNMENTS
         work = replace(work, is_aligned=False, can_peel=False, is_inner_aligned=False)
     else:

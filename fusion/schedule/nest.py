@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property
 
 from fusion.schedule.indexing import Axis, Linear, count_points
-from fusion.schedule.tiles import blocks
+from fusion.schedule.tiles import WARP, blocks
 
 
 class Role(Enum):
@@ -83,6 +83,11 @@ class Nest:
     @property
     def programs(self) -> int:
         return math.prod(loop.blocks for loop in self.grid)
+
+    @property
+    def elements_a_thread(self) -> int:
+        """In one step."""
+        return blocks(math.prod(loop.step for loop in self.loops), WARP * self.warps)
 
     @cached_property
     def reduction(self) -> Loop | None:

@@ -98,15 +98,26 @@ class Schedulable:
         work = replace(streams_of(body).work(body), can_split=False, inner=1)
         return Schedulable(body, body, work, self.card).stages()
 
+    def _retiled(self, body: Body) -> Stage:
+        """A sweep that folds nothing needs no merge, so it may take many more programs."""
+        whole = replace(body, part=())
+        work = replace(streams_of(whole).work(whole), inner=1)
+        (stage,) = Schedulable(whole, whole, work, self.card).stages()
+        return stage
+
     def _launches(self, body: Body, tiles: Tiles, role: Role) -> list[Stage]:
         if tiles.parts == 1 and not tiles.defers:
             return [Stage(body, _nest(body, tiles, role))]
         stages: list[Stage] = []
         for kernel, is_sweep in _split(body, tiles):
             if is_sweep:
-                nest = replace(_nest(kernel, tiles, role), first_sweep=len(stages) // 2)
+                is_free = stages and not (kernel.folds or kernel.scans or tiles.reach)
+                stage = (
+                    self._retiled(kernel) if is_free else Stage(kernel, _nest(kernel, tiles, role))
+                )
+                nest = replace(stage.nest, first_sweep=len(stages) // 2)
                 why_cut = "needs the finished results of the kernel before" if stages else ""
-                stages.append(Stage(kernel, nest, why_cut))
+                stages.append(Stage(stage.body, nest, why_cut))
             else:
                 (merge,) = self._unsplit(kernel)
                 stages.append(replace(merge, why_cut=_why_split(self.work, tiles)))

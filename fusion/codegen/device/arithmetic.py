@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from fusion.codegen.device.division import divide
+
 
 @triton.jit
 def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
@@ -39,29 +41,6 @@ def greater(a: tl.tensor, b: tl.tensor) -> tl.tensor:
         return tl.where((a > b) | (b != b), a, b)
     else:
         return tl.maximum(a, b)
-
-
-@triton.jit
-def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Correctly rounded: Triton's float32 `/` is approximate."""
-    if a.dtype == tl.float32:
-        return tl.div_rn(a, b)
-    else:
-        return a / b
-
-
-@triton.jit
-def divide_zeros(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """A zero sends `divide` down a slow path, while the approximate division gets it exactly."""
-    is_plain = (a != 0) & (b != 0)
-    return tl.where(is_plain, divide(tl.where(is_plain, a, 1.0), tl.where(b != 0, b, 1.0)), a / b)
-
-
-@triton.jit
-def divide_sparse(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """The same for zeros in `a` alone. What stands in for them overflows by no divisor but 0."""
-    ratio = divide(tl.where(a == 0, 2.0**-30, a), b)
-    return tl.where(a == 0, a * ratio, ratio)
 
 
 @triton.jit

@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from fusion.codegen.device.arithmetic import divide, greater, unsigned
+from fusion.codegen.device.arithmetic import greater, unsigned
+from fusion.codegen.device.division import divide
 
 Pair = tuple[tl.tensor, tl.tensor]
 

@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from fusion.codegen.device.arithmetic import copy_sign, divide
+from fusion.codegen.device.arithmetic import copy_sign
 from fusion.codegen.device.complex import Pair
+from fusion.codegen.device.division import divide
 from fusion.codegen.device.fast import approximate
 
 

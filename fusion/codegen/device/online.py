@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from fusion.codegen.device.arithmetic import divide, greater, lesser, maximum
+from fusion.codegen.device.arithmetic import greater, lesser, maximum
+from fusion.codegen.device.division import divide
 from fusion.codegen.device.fast import flushed_exp
 from fusion.codegen.device.folds import row_max, row_sum
 
