@@ -19,7 +19,7 @@ def emit(body: Body, nest: Nest, overwritten: Overwritten) -> tuple[KernelCode, 
     steps = StepWriter(body, nest, overwritten)
     _write_kernel(steps)
     parameters, sources = steps.signature.ordered()
-    name = kernel_name(body)
+    name = kernel_name(body, nest.first_sweep > 0)
     head = _head(name, ", ".join(parameter.name for parameter in parameters))
     source = complete_source("\n".join(["@triton.jit", head, *steps.text.lines, ""]))
     return KernelCode(name, source, parameters, nest.warps, nest.registers), sources

@@ -44,7 +44,7 @@ def value_name(step: Step, first_operand: str) -> str:
     return _OF_MAPS.get(step.op.name) or step.op.name.removesuffix("_fast")
 
 
-def kernel_name(body: Body) -> str:
+def kernel_name(body: Body, follows_a_sweep: bool) -> str:
     """The ops that say most about it, in the order of their work, and its stage among several."""
     weights = dict.fromkeys(body.ops, 0)
     for step in body.steps:
@@ -53,7 +53,7 @@ def kernel_name(body: Body) -> str:
     telling = [op for op in body.ops if weights[op]] or body.ops
     chosen = sorted(telling, key=lambda op: -weights[op])[:MAX_OPS_IN_NAME]
     ops = [op for op in telling if op in chosen] or ["copy" if body.loads else "fill"]
-    return "_".join(filter(None, ["fused", *ops, _stage(body)]))
+    return "_".join(filter(None, ["fused", *ops, _stage(body, follows_a_sweep)]))
 
 
 def _weight(step: Step) -> int:
@@ -69,12 +69,12 @@ def _weight(step: Step) -> int:
     return 1
 
 
-def _stage(body: Body) -> str:
+def _stage(body: Body, follows_a_sweep: bool) -> str:
     """A merge has none: it is often the very kernel of a small reduction, and shares its code."""
     if body.tickets:
         return "narrow"
     if body.folds and all(fold.selects and fold.is_skippable for fold in body.folds):
         return "fallback"
-    if body.part:
-        return "partial" if body.folds or body.crossed else "finish"
-    return ""
+    if body.folds or body.crossed:
+        return "partial" if body.part else ""
+    return "finish" if follows_a_sweep else ""

@@ -28,6 +28,7 @@ class RowWriter:
         self._text, self._address = steps.text, steps.address
         self._body, self._nest = steps.body, steps.nest
         self._part = self._nest.named("part")
+        self._ends_a_split = self._nest.first_sweep and not (self._body.folds or self._body.scans)
         self._rims: list[Scope] = []
         self._selections = SelectionWriter(steps, loop)
 
@@ -229,9 +230,12 @@ class RowWriter:
         }
 
     def _read_once(self) -> dict[Access, str]:
-        """An H200 writes rows 3% faster when the stores leave its cache before the loads do."""
-        loads = self._body.loads if self._body.sweeps[-1].stores and not self._body.tickets else ()
-        return dict.fromkeys(filter(self._is_streamed, loads), "evict_last")
+        """An H200 writes rows 3% faster when the stores leave its cache before the loads do,
+        but 2% slower if an earlier kernel has just read those rows.
+        """
+        body = self._body
+        is_copy = body.sweeps[-1].stores and not (body.tickets or self._ends_a_split)
+        return dict.fromkeys(filter(self._is_streamed, body.loads if is_copy else ()), "evict_last")
 
     def _is_streamed(self, access: Access) -> bool:
         return set(self._body.kept) <= set(access.offset.axes)
@@ -243,7 +247,10 @@ class RowWriter:
         if self._part:
             count = blocks(loop.blocks, self._part.extent)
             steps = self._address.number((loop, "steps"), "part_steps", count, divisibility=False)
-            first = text.shared("r_first", f"part * {steps} * {loop.step}")
+            stretch = "part"
+            if self._ends_a_split and self._nest.first_sweep % 2:  # backwards, as in each stretch
+                stretch = f"({self._address.size(self._part)} - 1 - part)"
+            first = text.shared("r_first", f"{stretch} * {steps} * {loop.step}")
             if self._nest.peeled:  # which can leave the last part nothing
                 end = f"tl.maximum({first}, {end})"
             end = text.shared("r_end", f"tl.minimum({first} + {steps} * {loop.step}, {end})")

@@ -86,13 +86,21 @@ def _of_columns(work: Work) -> SizeClass:
         if length <= LONGEST_RESIDENT:
             shortest, length = _lengths_alike(work, is_tiny and length <= 1024)
     elif is_tiny:
-        is_cheap = work.instructions < LONG_ELEMENT
-        length = SMALL // kept if is_cheap else _power_of_four(max(length, SHORTEST))
+        length = _padded_column(work, SMALL // kept)
     elif not work.can_split or length <= FEW_ROWS:
         length = round_up(length)
     is_rounded = is_tiny or work.kept * length <= SMALL
     like = replace(work, kept=kept if is_rounded else work.kept, reduced=length)
     return SizeClass(replace(like, columns=round_up(work.columns)), Reach.LENGTHS, shortest)
+
+
+def _padded_column(work: Work, longest: int) -> int:
+    """The less an idle row costs, the more lengths share a kernel."""
+    if work.instructions >= LONG_ELEMENT:
+        return _power_of_four(max(work.reduced, SHORTEST))
+    if work.read_bytes > work.itemsize:  # Two sums down 64x768: 2.8 as 512 rows, and 2.3 as 256
+        return min(_power_of_four(max(work.reduced, 2 * FEW_ROWS)), longest)
+    return longest
 
 
 def _power_of_four(least: int) -> int:
@@ -110,7 +118,9 @@ def _lengths_alike(work: Work, is_latency: bool) -> tuple[int, int]:
     """The least and the greatest. Idle lanes cost little where the time is latency."""
     length = tiled_length(work, work.can_peel and not is_latency)
     longest = round_up(max(length, SHORTEST))
-    if is_latency and not work.selects and (longest < 1024 or work.sweeps == 1):
+    # Sigma clipping of 64x500, in many sweeps: 3.2 padded to 1,024, and 2.75 to 512.
+    has_few_sweeps = work.sweeps == 1 or (longest < 1024 and work.sweeps <= 4)
+    if is_latency and has_few_sweeps and not work.selects:
         return 0, _power_of_four(longest)
     step = longest // 2
     if (work.crossed or work.selects) and not (work.sorts or is_latency):

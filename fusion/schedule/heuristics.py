@@ -37,6 +37,9 @@ STEPS_WORTH_A_SPLIT = 4
 # On each multiprocessor. Layer norm backward of 16384x5120 bfloat16: 148 with 40 KB, 127 with 60
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
+# Up to which a second sweep finds much of its input in L2. Channels-last norms on the first sweep's
+# tiles and on their own: 51 and 52 for 67 MB, but 75 and 72 for 84 MB.
+CACHED_BYTES = 72 * 10**6
 UNROLLED_REDUCTION = 16
 # Instructions for each element; not swept. Overlaps of 3000x12000 boxes (36): 53 as columns.
 WORTH_HOISTING = 32
@@ -72,7 +75,10 @@ def _pointwise(work: Work) -> Tiles:
     """One 16-byte access a thread, or two where a program would have too little in flight."""
     tile = 4 * WARP * max(work.vector, 4)
     if work.kept <= SMALL // 4 and work.instructions >= LONG_ELEMENT:
-        return Tiles(4 * WARP)
+        # Batch norm from stored statistics, of 1568x64: 1.3 in 196 programs, and 1.6 in 784.
+        return Tiles(4 * WARP) if work.kept <= SMALL // 8 else Tiles(16 * WARP, warps=8)
+    if work.kept <= SMALL and work.vector > 8:  # 65,536 bytes to bfloat16 pairs: 1.06, against 1.3
+        return Tiles(tile // 2)
     # Gradient of a focal loss from a mask, of 500000x80 float32: 142, and 176 with 16 a thread.
     if work.instructions >= LONG_ELEMENT and work.vector * work.itemsize > VECTOR_BYTES:
         return Tiles(4 * WARP * max(VECTOR_BYTES // work.itemsize, 4))
@@ -114,10 +120,32 @@ def _elementwise_columns(work: Work, card: Card) -> Tiles:
     return families.split_to_fill(work, tiles, card, 4)
 
 
+def outgrows_cache(work: Work) -> bool:
+    return work.kept * work.reduced * work.read_bytes > CACHED_BYTES
+
+
+def last_sweep(work: Work, card: Card) -> Tiles:
+    """Of a split that outgrows the cache. It folds nothing, so it may take many short programs.
+
+    Batch norm and silu of 128x256x56x56 bfloat16: 153 in all, and 159 on the first sweep's tiles.
+    Channels-last group norm of 24x2304x960 bfloat16: 93 and 105.
+    """
+    if work.columns > 1:
+        tiles = families.columns(work, min(round_up(work.columns), WARP * work.vector), 4, 4)
+        roomy = replace(tiles, registers=max(tiles.registers, 80))  # at 64 a norm spills
+        return families.split_to_fill(work, roomy, card, 8)
+    if not work.is_aligned:
+        return _elementwise_rows(work, card)
+    tile, pieces = 4 * WARP * work.vector, families.most_pieces(work.steps, 4)
+    return Tiles(1, tile, 4, pieces, blocks(work.reduced, tile * pieces))
+
+
 def _transposed(work: Work) -> Tiles:
     """Square where both sides are long enough."""
-    area, width = TRANSPOSE_TILE**2, round_up(work.kept // work.across)
-    height = min(round_up(work.across), max(TRANSPOSE_TILE, area // width))
+    # One image of 224x224x3 bytes to bfloat16 planes: 1.28 with a quarter of the area, 1.44 whole.
+    side = TRANSPOSE_TILE if work.kept > SMALL else TRANSPOSE_TILE // 2
+    area, width = side**2, round_up(work.kept // work.across)
+    height = min(round_up(work.across), max(side, area // width))
     # Images of 256x320x320x3 bytes to bfloat16 planes: 72 on four warps, and 75 on eight.
     return Tiles(area // height, height, 4 if width <= FEW_CHANNELS else 8)
 
@@ -222,6 +250,8 @@ def _lanes(work: Work, per_thread: int, peels: bool) -> int:
 
 def _looped_rows(work: Work, card: Card) -> Tiles:
     streamed = work.reduced * work.read_bytes
+    accesses = 2 if work.sweeps > 1 and work.read_bytes > work.itemsize else 4
+    is_few_and_long = 3 / 4 <= work.kept / card.multiprocessors < 3 and streamed > 400_000
     if work.tickets:
         # Warps wait for one another at each step. Median of 256x131072: 51 here, 57 on eight warps.
         tiles = families.looped_rows(work, 4, 4, work.can_peel)
@@ -231,6 +261,11 @@ def _looped_rows(work: Work, card: Card) -> Tiles:
         # takes 48 on one warp and 80 on eight.
         to_fill = card.multiprocessors * WARPS_IN_FLIGHT // work.kept
         warps = clamp(round_up(max(to_fill, streamed // 32768)), 1, 8)
+    elif is_few_and_long and work.can_split and outgrows_cache(work):
+        # L2 keeps little of such rows, and their few waves end unevenly. Softmax of 300x400000
+        # bfloat16: 188 split, 196 whole. Of 1024x262144: 400 and 356.
+        tiles = families.looped_rows(work, 4, accesses, work.can_peel)
+        return replace(tiles, parts=max(families.split_to_fill(work, tiles, card).parts, 2))
     elif work.kept >= card.multiprocessors * 3 // 4:
         # The rows in flight must stay in L2 for the next sweep, so longer ones take more warps.
         # RMS norm of 4096x32768 bfloat16: 131 on 16 warps, 161 on 8.
@@ -240,7 +275,6 @@ def _looped_rows(work: Work, card: Card) -> Tiles:
         return families.looped_rows(work, warps, 4, work.can_peel)
     else:
         warps = 8
-    accesses = 2 if work.sweeps > 1 and work.read_bytes > work.itemsize else 4
     return _filled(work, families.looped_rows(work, warps, accesses, work.can_peel), card)
 
 

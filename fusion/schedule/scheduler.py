@@ -98,12 +98,16 @@ class Schedulable:
         work = replace(streams_of(body).work(body), can_split=False, inner=1)
         return Schedulable(body, body, work, self.card).stages()
 
-    def _retiled(self, body: Body) -> Stage:
-        """A sweep that folds nothing needs no merge, so it may take many more programs."""
-        whole = replace(body, part=())
-        work = replace(streams_of(whole).work(whole), inner=1)
-        (stage,) = Schedulable(whole, whole, work, self.card).stages()
-        return stage
+    def _sweep(self, body: Body, tiles: Tiles, earlier: int) -> Stage:
+        """One kernel of a split, after so many others that sweep."""
+        is_last = earlier and not (body.folds or body.scans or body.tickets)
+        if is_last and not tiles.reach and heuristics.outgrows_cache(self.work):
+            work = streams_of(body).work(body)
+            tiles = fitted(work, heuristics.last_sweep(work, self.card))
+            body = replace(body, part=part_axis(tiles.parts))
+        role = Role.RESIDENT if self.work.crossed else Role.LOOPED
+        why_cut = "needs the finished results of the kernel before" if earlier else ""
+        return Stage(body, replace(_nest(body, tiles, role), first_sweep=earlier), why_cut)
 
     def _launches(self, body: Body, tiles: Tiles, role: Role) -> list[Stage]:
         if tiles.parts == 1 and not tiles.defers:
@@ -111,13 +115,7 @@ class Schedulable:
         stages: list[Stage] = []
         for kernel, is_sweep in _split(body, tiles):
             if is_sweep:
-                is_free = stages and not (kernel.folds or kernel.scans or tiles.reach)
-                stage = (
-                    self._retiled(kernel) if is_free else Stage(kernel, _nest(kernel, tiles, role))
-                )
-                nest = replace(stage.nest, first_sweep=len(stages) // 2)
-                why_cut = "needs the finished results of the kernel before" if stages else ""
-                stages.append(Stage(stage.body, nest, why_cut))
+                stages.append(self._sweep(kernel, tiles, len(stages) // 2))
             else:
                 (merge,) = self._unsplit(kernel)
                 stages.append(replace(merge, why_cut=_why_split(self.work, tiles)))

@@ -1,0 +1,62 @@
+"""What only large calls get: a last sweep on tiles of its own, and a transposed copy."""
+
+import pytest
+import torch
+
+from fusion.passes.order import statistics
+from fusion.schedule import classes, heuristics
+from fusion.schedule.tiles import Tiles
+from python_tests.helpers import LAYOUTS, check, define, laid_out, random_tensor
+
+
+@pytest.mark.parametrize("outgrows_cache", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dims"),
+    [
+        ((1, 9000), [1]),
+        ((2, 4099), [1]),
+        ((150, 24), [0]),
+        ((2, 90, 4, 2), [1, 3]),
+        ((9, 2, 520), [0, 2]),
+    ],
+    ids=str,
+)
+def test_the_last_sweep_writes_each_element_once(shape, dims, outgrows_cache, monkeypatch):
+    monkeypatch.setattr(classes, "LARGE", 0)
+    monkeypatch.setattr(heuristics, "CACHED_BYTES", 0 if outgrows_cache else 2**30)
+    default = heuristics.choose_tiles
+
+    def choose(work, card):
+        split = Tiles(8 if work.columns > 1 else 1, 16, 4, 2, 3, peels=True, defers=work.inner == 2)
+        return split if work.sweeps > 1 else default(work, card)
+
+    monkeypatch.setattr(heuristics, "choose_tiles", choose)
+    x = random_tensor(shape, torch.int32)
+    expected = x - x.amax(dims, True)
+    fd = define(lambda fd, x: x - fd.ops.amax(x, dims, True), [x])
+    first, _, last = fd.explain([x]).kernels
+    assert (first.nest.reduction.step != last.nest.reduction.step) == outgrows_cache
+    check(lambda fd, x: x - fd.ops.amax(x, dims, True), [x], [expected])
+
+    def in_place(fd, x):
+        fd.add_output(x - fd.ops.amax(x, dims, True), alias_input=x)
+        return []
+
+    define(in_place, [x]).execute([x])
+    assert torch.equal(x, expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("shape", "dim"), [((129, 5), 0), ((2, 133, 3), 1)], ids=str)
+def test_several_quantiles_down_columns_read_a_transposed_copy(shape, dim, layout, monkeypatch):
+    monkeypatch.setattr(statistics, "FEW_SELECTED", 0)
+
+    def build(fd, x):
+        found = fd.ops.quantile(x, [0.25, 0.75], dim, True, "lower")
+        return found, x - found[0] * found[1]
+
+    clean = random_tensor(shape, torch.float32)
+    assert any(k.code.name == "fused_copy" for k in define(build, [clean]).explain([clean]).kernels)
+    x = laid_out(clean, layout)
+    found = x.quantile(x.new_tensor([0.25, 0.75]), dim, True, interpolation="lower")
+    check(build, [x], [found, x - found[0] * found[1]])
