@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self
 
 import torch
 
@@ -382,16 +382,13 @@ class _HasOperands(Protocol):
     def operands(self) -> tuple[Self, ...]: ...
 
 
-_Vertex = TypeVar("_Vertex", bound=_HasOperands)
-
-
-def walk(
-    roots: Iterable[_Vertex], is_leaf: Callable[[_Vertex], object] | None = None
-) -> list[_Vertex]:
+def walk[Vertex: _HasOperands](
+    roots: Iterable[Vertex], is_leaf: Callable[[Vertex], object] | None = None
+) -> list[Vertex]:
     """The roots and what they depend on, operands first, going no further back than a leaf."""
-    order: list[_Vertex] = []
-    seen: set[_Vertex] = set()
-    stack: list[tuple[_Vertex, Iterator[_Vertex]]] = []  # each node with its siblings still to come
+    order: list[Vertex] = []
+    seen: set[Vertex] = set()
+    stack: list[tuple[Vertex, Iterator[Vertex]]] = []  # each node with its siblings still to come
     waiting = iter(roots)
     while True:
         for node in waiting:

@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from frontend.errors import FusionError, extend_message
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _OURS = ("frontend.", "fusion.")
 
 
@@ -46,7 +45,7 @@ class Transcript:
         self.statements.append(Statement(method, arguments, copies, _copied(result), _users_line()))
 
 
-def transcribed(method: Function) -> Function:
+def transcribed[Function: Callable[..., Any]](method: Function) -> Function:
     """An op that writes its calls into the transcript."""
 
     @wraps(method)
@@ -69,7 +68,7 @@ def transcribed(method: Function) -> Function:
     return cast(Function, located(call))
 
 
-def located(function: Function) -> Function:
+def located[Function: Callable[..., Any]](function: Function) -> Function:
     """Its errors end in the user's line."""
 
     @wraps(function)

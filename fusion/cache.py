@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from frontend.arguments import as_int
 from frontend.errors import FusionError
@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 class _Definition(Protocol):
     def _share_through(self, cache: "LruFusionCache") -> None: ...
 
-
-Arguments = ParamSpec("Arguments")
-Definition = TypeVar("Definition", bound=_Definition, covariant=True)
 
 _log = logging.getLogger(__name__)
 
@@ -79,7 +76,7 @@ class FusionCache(_Executors):
 FusionCache.reset()
 
 
-class Cached(Protocol[Arguments, Definition]):
+class Cached[**Arguments, Definition: _Definition](Protocol):
     def __call__(self, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Definition: ...
     def num_fusions(self) -> int: ...
     def stats(self) -> str: ...
@@ -91,7 +88,9 @@ class LruFusionCache(_Executors):
     def __init__(self, max_fusions: int = 16384) -> None:
         super().__init__(max_fusions)
 
-    def __call__(self, define: Callable[Arguments, Definition]) -> Cached[Arguments, Definition]:
+    def __call__[**Arguments, Definition: _Definition](
+        self, define: Callable[Arguments, Definition]
+    ) -> Cached[Arguments, Definition]:
         @wraps(define)
         def cached(*arguments: Any, **keywords: Any) -> Definition:
             fd = define(*arguments, **keywords)

@@ -1,6 +1,7 @@
 """Writes the steps and stores that need no other element of their tile."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import batched
 
 import torch
 
@@ -104,8 +105,7 @@ class StepWriter:
 
     def compute_and_store(self, stores: Sequence[Store]) -> None:
         """Loads cannot pass a store, so they go first; but only a few outputs' fit in registers."""
-        for start in range(0, len(stores), STORES_AT_ONCE):
-            batch = stores[start : start + STORES_AT_ONCE]
+        for batch in batched(stores, STORES_AT_ONCE):
             values = [store.value for store in batch]
             self._load_early(values)
             self.compute(values)

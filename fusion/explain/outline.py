@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TypeVar
 
 from frontend.ir import Shape
 from fusion.codegen.signature import ScalarPart
@@ -15,7 +14,6 @@ from fusion.schedule.scheduler import LibraryStage
 
 Place = Buffer | int  # memory, or the position of a scalar among the arguments
 _KINDS = ("input", "output", "temporary")
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def entries(plan: Plan) -> list[Entry]:
     ]
 
 
-def abridged(items: Sequence[Item], limit: int | None) -> tuple[list[Item], int, list[Item]]:
+def abridged[Item](items: Sequence[Item], limit: int | None) -> tuple[list[Item], int, list[Item]]:
     """The first ones, how many are left out, and the last ones."""
     if limit is None or len(items) <= limit:
         return [*items], 0, []

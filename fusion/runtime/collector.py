@@ -1,7 +1,6 @@
 """Pauses Python's collector of cycles, while any thread plans or compiles.
 
-A full collection walks all that torch has imported, and would double the time of a large plan. On
-Python 3.11, `ast.parse` also fails if a collection lets another thread parse in its midst.
+A full collection walks all that torch has imported, and would double the time of a large plan.
 """
 
 import gc

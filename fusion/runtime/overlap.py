@@ -46,7 +46,7 @@ def overlaps_itself(facts: TensorFacts) -> bool:
 
 
 def _intersect(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.may_share_memory(a, b, max_work=MAX_STEPS)  # type: ignore[arg-type]
+    return np.may_share_memory(a, b, max_work=MAX_STEPS)
 
 
 def _outline(facts: TensorFacts, start: int) -> np.ndarray:

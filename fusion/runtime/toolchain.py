@@ -69,7 +69,7 @@ def job_for(code: KernelCode, capability: int) -> tuple[ASTSource, GPUTarget, di
 def build(code: KernelCode, capability: int) -> tuple[str, bytes, int]:
     """The PTX, the cubin, and the bytes of shared memory that a launch must ask for.
 
-    Any threads may call it, while one of them holds `TRITON_LOCK` and has the collector paused.
+    Any threads may call it, while one of them holds `TRITON_LOCK`.
     """
     source, target, settings = job_for(code, capability)
     backend, context = make_backend(target), ir.context()

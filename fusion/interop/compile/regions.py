@@ -6,6 +6,7 @@ Once a region is due, it takes on whatever else is ready and reads the same tens
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import batched
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -62,8 +63,8 @@ class _Grouping:
             stages[node] = max((stages[x] + is_write(x) for x in before), default=0)
             groups[stages[node], tensors_of(node)[0].device].append(node)
         for (_, device), nodes in sorted(groups.items(), key=lambda group: group[0][0]):
-            for start in range(0, len(nodes), MAX_NODES):
-                self._add_region(nodes[start : start + MAX_NODES], device)
+            for batch in batched(nodes, MAX_NODES):
+                self._add_region([*batch], device)
 
     def _with_neighbours(self, wanted: Iterable[fx.Node], position: int) -> set[fx.Node]:
         flow, members = self._flow, set[fx.Node]()

@@ -1,7 +1,7 @@
 """The table from ATen's ops to ours, and what each entry is given."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -12,7 +12,6 @@ from frontend.ops import Ops
 from frontend.values import Val
 from fusion.interop.compile.nodes import arguments_of, example, tensors_of
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _RENAMED = {
     "conj_physical": "conj",
     "_conj_physical": "conj",
@@ -78,7 +77,7 @@ def overloads(name: str) -> Sequence[OpOverload]:
     return [getattr(found, each or "default") for each in chosen.split("|")]
 
 
-def lowers(
+def lowers[Function: Callable[..., Any]](
     *names: str, cheap: bool = False, smooth: bool = False
 ) -> Callable[[Function], Function]:
     def enter(lower: Function) -> Function:
