@@ -62,15 +62,7 @@ def write(shelf: Shelf, key: str, content: bytes) -> None:
 
 def entries(shelf: Shelf) -> dict[Path, int]:
     """The bytes of each file that this user's runs left there."""
-    sizes = {}
-    with suppress(FileNotFoundError, NotADirectoryError):
-        for path in (folder() / shelf).iterdir():
-            if _OURS.fullmatch(path.name):
-                with suppress(FileNotFoundError):  # another process dropped it
-                    facts = path.lstat()
-                    if stat.S_ISREG(facts.st_mode) and facts.st_uid == os.geteuid():
-                        sizes[path] = facts.st_size
-    return sizes
+    return {path: facts.st_size for path, facts in _our_files(folder() / shelf).items()}
 
 
 def clear() -> list[int]:
@@ -91,17 +83,24 @@ def _digest(key: str, content: bytes) -> bytes:
 
 
 def _make_room(path: Path, nbytes: int) -> None:
-    """Drops the oldest, and with them what killed processes left. Other files are not ours."""
-    entries = []
-    for name in os.listdir(path.parent):
-        if name[0] == path.name[0] and _OURS.fullmatch(name):
-            with suppress(FileNotFoundError):  # another process dropped it
-                facts = os.stat(path.parent / name)
-                entries.append((facts.st_mtime_ns, max(facts.st_size, 4096), name))
-    for _, size, name in sorted(entries, reverse=True):
-        nbytes += size
+    """Drops the oldest, and with them what killed processes left."""
+    share = _our_files(path.parent, path.name[0])
+    for old in sorted(share, key=lambda file: -share[file].st_mtime_ns):
+        nbytes += max(share[old].st_size, 4096)
         if nbytes > MAX_BYTES // _SHARES:
-            (path.parent / name).unlink(missing_ok=True)
+            old.unlink(missing_ok=True)
+
+
+def _our_files(directory: Path, prefix: str = "") -> dict[Path, os.stat_result]:
+    found = {}
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for name in os.listdir(directory):
+            if name.startswith(prefix) and _OURS.fullmatch(name):
+                with suppress(FileNotFoundError):  # another process dropped it
+                    facts = (path := directory / name).lstat()
+                    if stat.S_ISREG(facts.st_mode) and facts.st_uid == os.geteuid():
+                        found[path] = facts
+    return found
 
 
 @cache
