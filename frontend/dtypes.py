@@ -132,4 +132,6 @@ def converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Float8_e4m3fn has no infinity. It saturates, where older torch gives NaN."""
     if dtype == torch.float8_e4m3fn:
         tensor = tensor.float().clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    if dtype == torch.float8_e8m0fnu:  # older torch rounds up all that is over its least value
+        tensor = torch.where(tensor.float().abs() < 1.5 * 2.0**-127, 0, tensor.float())
     return tensor.to(dtype)

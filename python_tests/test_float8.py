@@ -46,7 +46,9 @@ def test_narrowing_rounds_at_every_tie_and_beside_it(dtype, backend):
     x = torch.cat([x, x.nextafter(x * 2), x.nextafter(x * 0)])
     (found,) = run(lambda fd, x: fd.ops.cast(x, dtype), x.to(DEVICE), backend=backend)
     if dtype == torch.float8_e8m0fnu:  # JAX has other rules for zero, signs and ties
-        expected = x.to(dtype).float()
+        mantissa, exponent = x.double().abs().clamp(min=2.0**-127).frexp()
+        expected = 2.0 ** (exponent - 1 + (mantissa >= 0.75)).double()
+        expected = expected.where(x.isfinite() & (expected < 2.0**128), torch.nan).float()
     else:
         x = x.clamp(-448, 448) if dtype == torch.float8_e4m3fn else x
         expected = torch.from_numpy(x.numpy().astype(getattr(jnp, name_of(dtype))).astype("f"))

@@ -5,6 +5,7 @@ import torch
 
 from fusion import DataType, FusionError
 from fusion.codegen.spellings import SPELLINGS, Spelling
+from fusion.codegen.steps import StepWriter
 from python_tests.helpers import (
     DEVICE,
     FLOATS,
@@ -49,6 +50,7 @@ def test_a_right_kernel_passes(name, dtype):
 def test_a_wrong_kernel_fails_though_its_results_are_tiny(dtype, error, monkeypatch):
     for name in ("div", "div_fast"):
         monkeypatch.setitem(SPELLINGS, name, Spelling(f"{{0}} / {{1}} * {1 + error}"))
+    monkeypatch.setattr(StepWriter, "_shares_divisor", lambda *_: False)
     x = random_tensor((4, 3000), dtype) / 3
     with pytest.raises(FusionError, match=r"^validate: output 0 is wrong in \d+ of 12000"):
         define(lambda fd, x: fd.ops.softmax(x, 1), [x]).validate([x], backend=KERNELS)

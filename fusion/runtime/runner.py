@@ -142,11 +142,9 @@ class _Script:
         return f"{self._tensors[buffer]}.data_ptr()"
 
     def _empty(self, buffer: Buffer) -> str:
-        """On a GPU as Inductor does it, in half the time of `torch.empty_strided`."""
-        empty = _empty_on_cpu
-        if self._device.type == "cuda":
-            empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-        layout = map(self._constant, (buffer.shape, buffer.strides, buffer.dtype))
+        """As Inductor does it, in half the time of `torch.empty_strided`. It takes no `Size`."""
+        empty = getattr(torch._C._dynamo.guards, f"_empty_strided_{self._device.type}")
+        layout = map(self._constant, (tuple(buffer.shape), tuple(buffer.strides), buffer.dtype))
         return f"{self._constant(empty)}({', '.join(layout)})"
 
     def _operand(self, buffer: Buffer, view: Strided) -> str:
@@ -160,10 +158,6 @@ class _Script:
         is_whole = view == (buffer.shape, buffer.strides, 0)
         whole = self._tensors[buffer]
         return whole if is_whole else f"{self._constant(view.of)}({whole})"
-
-
-def _empty_on_cpu(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
 
 @lru_cache(CACHED_TEXTS)

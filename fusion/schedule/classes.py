@@ -28,6 +28,7 @@ LARGE = 2**24  # elements, from which on a call gets tiles that fit its very siz
 FILLING = 2**23  # elements, from which on the tiles of resident rows no longer follow their count
 FEW_ROWS = 128
 SHORTEST = 16
+BARE_FOLD = 6  # instructions for each element, of one that does little but load
 # Of rows that do without wide accesses. Float8 from eight of 16,384: 5.9, against 3.3 with them.
 LONGEST_SCALAR = 4096
 
@@ -98,7 +99,8 @@ def _padded_column(work: Work, longest: int) -> int:
     """The less an idle row costs, the more lengths share a kernel."""
     if work.instructions >= LONG_ELEMENT:
         return _power_of_four(max(work.reduced, SHORTEST))
-    if work.read_bytes > work.itemsize:  # Two sums down 64x768: 2.8 as 512 rows, and 2.3 as 256
+    # The gradients of a norm's scale and shift down 64x768: 2.8 as 512 rows, and 2.3 as 256.
+    if work.instructions > BARE_FOLD:
         return min(_power_of_four(max(work.reduced, 2 * FEW_ROWS)), longest)
     return longest
 

@@ -58,4 +58,4 @@ def to_float8_e8m0fnu(x: tl.tensor) -> tl.tensor:
     """The nearest power of two to the magnitude, with a tie going up, as in torch."""
     bits = x.to(tl.int32, bitcast=True) & 0x7FFFFFFF
     code = (tl.minimum(bits, 0x7F800000) + 0x400000) >> 23
-    return tl.where(bits == 0x400000, 0, code).to(tl.uint8)
+    return tl.where(bits < 0x600000, 0, code).to(tl.uint8)  # subnormals, under 1.5 * 2^-127

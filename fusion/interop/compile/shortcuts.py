@@ -36,7 +36,7 @@ def view_in_one_step(node: fx.Node) -> tuple[Callable[[Tensor], Tensor], fx.Node
 
     expected = tensors[0].stride()
     found = step_by_step(torch.empty_strided(tensors[0].shape, expected, device="meta"))
-    shape, strides, offset = found.shape, found.stride(), found.storage_offset()
+    shape, strides, offset = tuple(found.shape), found.stride(), found.storage_offset()
     reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 
     def view(base: Tensor) -> Tensor:
