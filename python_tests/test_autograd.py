@@ -375,3 +375,15 @@ def test_the_transforms_of_torch_func_are_refused():
     f = define(lambda fd, x: fd.ops.sum(x * x), [x]).as_function(backend=KERNELS)
     with pytest.raises(FusionError, match=r"transforms of torch\.func"):
         torch.func.grad(lambda x: f(x)[0])(x)
+
+
+@pytest.mark.parametrize("op", ["sum", "prod", "mean", "std", "median"])
+def test_a_reduction_over_nothing_has_an_empty_gradient(op):
+    def build(fd, x, w):
+        return getattr(fd.ops, op)(x) if op == "median" else getattr(fd.ops, op)(x * w, 0)
+
+    x, w = (torch.ones(shape, device=DEVICE, requires_grad=True) for shape in [(0, 5), (5,)])
+    (result,) = define(build, [x, w]).as_function(backend=KERNELS)(x, w)
+    result.sum().backward()
+    assert x.grad.shape == (0, 5)
+    assert op == "median" or torch.equal(w.grad, torch.zeros_like(w))

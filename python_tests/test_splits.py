@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fusion.passes.order import statistics
+from fusion.passes.order import transposing
 from fusion.schedule import classes, heuristics
 from fusion.schedule.tiles import Tiles
 from python_tests.helpers import LAYOUTS, check, define, laid_out, random_tensor
@@ -49,7 +49,7 @@ def test_the_last_sweep_writes_each_element_once(shape, dims, outgrows_cache, mo
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("shape", "dim"), [((129, 5), 0), ((2, 133, 3), 1)], ids=str)
 def test_several_quantiles_down_columns_read_a_transposed_copy(shape, dim, layout, monkeypatch):
-    monkeypatch.setattr(statistics, "FEW_SELECTED", 0)
+    monkeypatch.setattr(transposing, "FEW_SELECTED", 0)
 
     def build(fd, x):
         found = fd.ops.quantile(x, [0.25, 0.75], dim, True, "lower")
@@ -60,3 +60,17 @@ def test_several_quantiles_down_columns_read_a_transposed_copy(shape, dim, layou
     x = laid_out(clean, layout)
     found = x.quantile(x.new_tensor([0.25, 0.75]), dim, True, interpolation="lower")
     check(build, [x], [found, x - found[0] * found[1]])
+
+
+@pytest.mark.parametrize(
+    ("x", "operand"),
+    [
+        (torch.empty(10**5, 64, device="meta").unfold(0, 500, 1).transpose(1, 2), lambda x: x),
+        (torch.empty(2, 2000, 1, device="meta").expand(2, 2000, 10**5), lambda x: x),
+        (torch.empty(4000, 64, device="meta"), lambda x: x[:, None] - x[None]),
+    ],
+    ids=["rolling windows", "expanded", "all pairs"],
+)
+def test_quantiles_copy_nothing_that_is_far_larger_than_their_input(x, operand):
+    fd = define(lambda fd, x: fd.ops.quantile(operand(x), [0.25, 0.75], 1), [x])
+    assert len(fd.explain([x]).kernels) == 1

@@ -14,6 +14,7 @@ from frontend.ir import (
     Cat,
     Constant,
     Expand,
+    Fold,
     Gather,
     Graph,
     Kth,
@@ -32,8 +33,14 @@ from frontend.ir import (
 )
 
 
-def simplify(graph: Graph) -> Graph:
-    return share_equal_nodes(rewrite(graph, _simplified))
+def simplify(graph: Graph, keeps_empty_folds: bool = False) -> Graph:
+    """A fold over nothing is a constant, but autograd must see what it was taken of."""
+
+    def simplified(node: Node) -> Node:
+        is_kept = keeps_empty_folds and isinstance(node.op, Fold) and not node.fold_length
+        return node if is_kept else _simplified(node)
+
+    return share_equal_nodes(rewrite(graph, simplified))
 
 
 def share_equal_nodes(graph: Graph) -> Graph:

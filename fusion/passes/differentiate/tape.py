@@ -114,7 +114,8 @@ def record(graph: Graph, wanted: Iterable[int]) -> tuple[Tape, Graph]:
     """Views sink below maps, so that a row's statistic has one shape, however users spell it."""
     dtypes = {graph.inputs[at].dtype for at in wanted}
     is_narrow = dtypes in ({torch.float16}, {torch.bfloat16})
-    graph, tape = simplify(graph), Tape("", rounding=dtypes.pop() if is_narrow else None)
+    graph = simplify(graph, keeps_empty_folds=True)
+    tape = Tape("", rounding=dtypes.pop() if is_narrow else None)
     new = {node: tape.in_forward(node) for node in graph.inputs}
     for old in graph.nodes:
         if old not in new:

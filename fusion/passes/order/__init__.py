@@ -19,12 +19,9 @@ from frontend.ir import (
     rewrite,
 )
 from fusion.passes.order.rows import RowMaker, positions
-from fusion.passes.order.statistics import (
-    quantile,
-    value_of_statistic,
-    with_own_bits,
-)
+from fusion.passes.order.statistics import value_of_statistic, with_own_bits
 from fusion.passes.order.top import top_positions
+from fusion.passes.order.transposing import quantiles
 from fusion.schedule.layout import Layouts
 
 
@@ -44,7 +41,7 @@ def lower_order_statistics(graph: Graph, layouts: Layouts) -> Graph:
             case Locate():
                 return Builder(node.origin).cast(position_of[node.operands[1]], node.dtype)
             case Quantile(interpolation=how):
-                return quantile(rows_of(node), node.operands[1], how, node.dtype)
+                return quantiles(rows_of(node), node, how, layouts)
             case Top():
                 return top_positions(node, rows_of)
             case ArgExtreme(dims):

@@ -8,15 +8,10 @@ from functools import partial
 import torch
 
 from frontend.dtypes import extremes
-from frontend.ir import Cat, Interpolation, Kth, Median, Node, Stored
+from frontend.ir import Cat, Interpolation, Kth, Median, Node
 from frontend.shapes import with_size
 from fusion.passes.order import narrowing
 from fusion.passes.order.rows import Rows, Stack
-from fusion.schedule.tiles import FEW_SELECTED
-
-# Three quantiles of 20 million float32 on an H200, in µs: down columns of 2,000 they take 183 from
-# a transposed copy and 727 without; of 500, 266 and 611; of 100, 379 and 366.
-SHORT_COLUMN = 128
 
 
 def value_of_statistic(rows: Rows, op: Median | Kth) -> Node:
@@ -94,10 +89,6 @@ def _first(rows: Rows, matches: Callable[[Node], Node], is_needed: Node | None =
 def quantile(rows: Rows, fractions: Node, how: Interpolation, dtype: torch.dtype) -> Node:
     """Long rows take as many fractions at once as there is room for their candidates."""
     build, total, last = rows.build, fractions.numel, len(rows.shape) - 1
-    if total > 1 and _is_worth_transposing(rows):
-        rows = replace(rows, x=build.stored_along(rows.x, rows.dims[0]), columns=1)
-        # Or its users would bring their columns into the search's kernel.
-        return build.apply(Stored((last, *range(last))), _quantile(rows, fractions, how, dtype))
     batch = narrowing.most_ranks(rows) if narrowing.is_long(rows) else total
     results: list[Node] = []
     for start in range(0, total, batch):
@@ -107,13 +98,6 @@ def quantile(rows: Rows, fractions: Node, how: Interpolation, dtype: torch.dtype
             x = build.map("where", build.is_nan(build.narrow(results[-1], last, 0, 1)), x, x)
         results.append(_quantile(replace(rows, x=x, shape=shape), some, how, dtype))
     return build.apply(Cat(last), *results) if total > batch else results[0]
-
-
-def _is_worth_transposing(rows: Rows) -> bool:
-    """Down columns, warps must exchange the counts of each pass."""
-    is_searched = rows.is_whole and not narrowing.is_long(rows)
-    is_large = rows.length > SHORT_COLUMN and rows.x.numel > FEW_SELECTED
-    return is_searched and is_large and rows.columns > 1 and len(rows.dims) == 1
 
 
 def _quantile(rows: Rows, fractions: Node, how: Interpolation, dtype: torch.dtype) -> Node:
