@@ -38,7 +38,7 @@ STEPS_WORTH_A_SPLIT = 4
 # and 131 with 80.
 BYTES_AHEAD = 58 * 1024
 # Up to which a second sweep finds much of its input in L2. Channels-last norms on the first sweep's
-# tiles and on their own: 51 and 52 for 67 MB, but 75 and 72 for 84 MB.
+# tiles and on their own: 51 and 52 for 67 MB, but 75 and 73 for 84 MB.
 CACHED_BYTES = 72 * 10**6
 UNROLLED_REDUCTION = 16
 # Instructions for each element; not swept. Overlaps of 3000x12000 boxes (36): 53 as columns.
