@@ -33,13 +33,16 @@ def test_the_last_sweep_writes_each_element_once(shape, dims, outgrows_cache, mo
     monkeypatch.setattr(heuristics, "choose_tiles", choose)
     x = random_tensor(shape, torch.int32)
     expected = x - x.amax(dims, True)
-    fd = define(lambda fd, x: x - fd.ops.amax(x, dims, True), [x])
-    first, _, last = fd.explain([x]).kernels
+
+    def build(fd, x):
+        return x - fd.ops.amax(x, dims, True)
+
+    first, _, last = define(build, [x]).explain([x]).kernels
     assert (first.nest.reduction.step != last.nest.reduction.step) == outgrows_cache
-    check(lambda fd, x: x - fd.ops.amax(x, dims, True), [x], [expected])
+    check(build, [x], [expected])
 
     def in_place(fd, x):
-        fd.add_output(x - fd.ops.amax(x, dims, True), alias_input=x)
+        fd.add_output(build(fd, x), alias_input=x)
         return []
 
     define(in_place, [x]).execute([x])

@@ -98,14 +98,13 @@ class Schedulable:
         work = replace(streams_of(body).work(body), can_split=False, inner=1)
         return Schedulable(body, body, work, self.card).stages()
 
-    def _sweep(self, body: Body, tiles: Tiles, earlier: int) -> Stage:
+    def _sweep(self, body: Body, tiles: Tiles, role: Role, earlier: int) -> Stage:
         """One kernel of a split, after so many others that sweep."""
         is_last = earlier and not (body.folds or body.scans or body.tickets)
         if is_last and not tiles.reach and heuristics.outgrows_cache(self.work):
             work = streams_of(body).work(body)
             tiles = fitted(work, heuristics.last_sweep(work, self.card))
             body = replace(body, part=part_axis(tiles.parts))
-        role = Role.RESIDENT if self.work.crossed else Role.LOOPED
         why_cut = "needs the finished results of the kernel before" if earlier else ""
         return Stage(body, replace(_nest(body, tiles, role), first_sweep=earlier), why_cut)
 
@@ -115,7 +114,7 @@ class Schedulable:
         stages: list[Stage] = []
         for kernel, is_sweep in _split(body, tiles):
             if is_sweep:
-                stages.append(self._sweep(kernel, tiles, len(stages) // 2))
+                stages.append(self._sweep(kernel, tiles, role, len(stages) // 2))
             else:
                 (merge,) = self._unsplit(kernel)
                 stages.append(replace(merge, why_cut=_why_split(self.work, tiles)))
